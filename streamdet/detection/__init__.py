@@ -1,0 +1,1 @@
+"""Per-key state and the Detector."""

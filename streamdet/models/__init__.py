@@ -1,0 +1,1 @@
+"""The networks, their scores, their training and the model file."""
