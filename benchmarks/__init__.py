@@ -1,0 +1,1 @@
+"""Measurements of streamdet. Run each as `python -m benchmarks.NAME`."""
