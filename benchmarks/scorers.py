@@ -68,7 +68,7 @@ def vus_pr(labels: Flags, scores: Scores, window: int) -> float:
     """Volume under the precision-recall surface (Paparrizos et al.), as TSB-AD computes it.
 
     It is average precision, averaged over margins of 0 to `window` rows around each fault. A
-    flagged row in a margin earns partial credit, and recall is scaled by the share of faults touched.
+    flagged row in a margin earns partial credit, and recall is scaled by the share of faults hit.
     """
     scores = _ranked(scores)
     cuts = np.sort(scores)[::-1][np.linspace(0, len(scores) - 1, VUS_THRESHOLDS).astype(int)]
