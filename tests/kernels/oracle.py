@@ -58,3 +58,15 @@ def true_forecast(network, x, slots, bayesian=True):
     for slot in np.unique(slots):
         y[:, slots == slot] = _passes(network, x[slots == slot][None])[:, 0]
     return _summary(y, bayesian)
+
+
+def assert_close(got, true, tolerance=1e-3):
+    """Expected values within `tolerance` of the outputs' size; variances within ten times that."""
+    size = max(1.0, np.abs(true.expected).max())
+    np.testing.assert_allclose(got.expected, true.expected, rtol=0, atol=tolerance * size)
+    np.testing.assert_allclose(got.variance, true.variance, rtol=10 * tolerance, atol=1e-7)
+
+
+def assert_same(parts, whole):
+    for pieces, array in zip(zip(*parts, strict=True), whole, strict=True):
+        np.testing.assert_array_equal(np.concatenate(pieces), array)

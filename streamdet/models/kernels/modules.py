@@ -9,6 +9,7 @@ from torch import Tensor
 
 from streamdet.models import networks
 from streamdet.models.executor import Estimate, Floats, Network
+from streamdet.models.kernels.passes import scoring_masks
 
 _TILE_VALUES = {"cpu": 2**19, "cuda": 2**24}  # activations of one layer in one tile
 _TILE_ROWS = {"cpu": 64, "cuda": 1024}
@@ -46,8 +47,8 @@ class ModuleExecutor:
         self._module = build_module(network).to(self._device, torch.float64)
         self._passes = len(network.masks[0])
         self._bayesian = bayesian
-        masks = [m if bayesian else np.concatenate([m, np.ones_like(m[:1])]) for m in network.masks]
-        self._masks = [self._upload(mask) for mask in masks]  # the pass without dropout is last
+        masks = scoring_masks(network, bayesian)
+        self._masks = [self._upload(mask) for mask in masks]
 
         steps = masks[0].shape[1] if masks[0].ndim == 3 else 1
         values = len(masks[0]) * steps * max(mask.shape[-1] for mask in masks)

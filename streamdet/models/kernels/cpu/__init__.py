@@ -1,0 +1,1 @@
+"""Fused numba kernels for every network, on any CPU."""

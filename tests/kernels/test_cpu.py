@@ -1,0 +1,103 @@
+"""What is particular to the fused CPU kernels."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamdet.models.kernels.cpu.executor import CpuExecutor
+from tests.kernels.oracle import (
+    assert_close,
+    assert_same,
+    fresh_state,
+    random_network,
+    random_rows,
+    true_estimate,
+    true_forecast,
+)
+
+FORECASTER = random_network("forecaster", 3, 32)
+
+
+def test_a_call_shared_between_threads_gives_the_same_bits():
+    network = random_network("bottleneck", 8, 32, 32)
+    x = random_rows(network, 101)
+    alone = CpuExecutor(network, True, threads=1).estimate(x)
+    assert_same([CpuExecutor(network, True, threads=3).estimate(x)], alone)
+
+
+def test_rounding_errors_do_not_build_up_over_a_long_stream():
+    x, slots = random_rows(FORECASTER, 5000), np.zeros(5000, np.int32)
+    got = CpuExecutor(FORECASTER, True).forecast(x, slots, fresh_state(FORECASTER, 1))
+    assert_close(got, true_forecast(FORECASTER, x, slots))
+
+
+def test_a_saturated_forget_gate_never_makes_a_cell_grow():
+    network = random_network("forecaster", 1, 16)
+    for name in ("weight_hh", "weight_ih", "bias_hh", "bias_ih"):
+        network.weights[f"encoder.{name}_l0"][:] = 0
+    network.weights["encoder.bias_ih_l0"][16:32] = np.linspace(8, 40, 16)
+    state = fresh_state(network, 1) + 1
+    CpuExecutor(network, True).forecast(random_rows(network, 1000), np.zeros(1000, np.int32), state)
+    assert np.all((state[0, 1] > 0.6) & (state[0, 1] < 1))
+
+
+def test_the_largest_possible_integer_sum_does_not_overflow():
+    network = random_network("forecaster", 1, 100)
+    network.weights["encoder.weight_hh_l0"][:] = 3
+    x, slots = random_rows(network, 20), np.zeros(20, np.int32)
+    state = fresh_state(network, 1) + np.float32([[1], [50]])
+    CpuExecutor(network, True).forecast(x, slots, state)
+    np.testing.assert_allclose(state[0], [[1] * 100, [70] * 100], rtol=1e-3)
+
+
+def test_state_may_be_a_field_of_a_larger_record():
+    executor, x = CpuExecutor(FORECASTER, True), random_rows(FORECASTER, 20)
+    slots, plain = np.arange(20, dtype=np.int32) % 4, fresh_state(FORECASTER, 4)
+    records = np.zeros(4, [("count", np.int64), ("state", np.float32, (2, 32))])
+    assert_same([executor.forecast(x, slots, records["state"])], executor.forecast(x, slots, plain))
+    np.testing.assert_array_equal(records["state"], plain)
+    assert not records["count"].any()
+
+
+@pytest.mark.parametrize(
+    ("channels", "slots", "hidden"),
+    [(4, [0, 1], 32), (3, [0, 2], 32), (3, [-1, 0], 32), (3, [0], 32), (3, [0, 1], 16)],
+)
+def test_arguments_that_would_reach_outside_an_array_are_refused(channels, slots, hidden):
+    x, state = np.zeros((2, channels), np.float32), np.zeros((2, 2, hidden), np.float32)
+    with pytest.raises(ValueError, match="expected"):
+        CpuExecutor(FORECASTER, True).forecast(x, np.int32(slots), state)
+
+
+def check_every_kind(lanes):
+    from streamdet.models.kernels.cpu.simd import LANES
+
+    assert lanes == LANES
+    for network in (
+        random_network("bottleneck", 19, 21, 5, passes=7),
+        random_network("dense", 33, 20, 5, 20, 33),
+    ):
+        x = random_rows(network, 11)
+        assert_close(CpuExecutor(network, False).estimate(x), true_estimate(network, x, False))
+    x, slots = random_rows(FORECASTER, 30), np.arange(30, dtype=np.int32) % 7
+    got = CpuExecutor(FORECASTER, True).forecast(x, slots, fresh_state(FORECASTER, 7))
+    assert_close(got, true_forecast(FORECASTER, x, slots))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="imitates other CPUs on x86")
+@pytest.mark.parametrize(
+    ("features", "lanes"), [("+sse2,+avx,+avx2,+fma", 8), ("", 4)], ids=["avx2", "as-on-arm"]
+)
+def test_narrower_vector_units_give_the_same_answers(features, lanes, tmp_path):
+    cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    subprocess.run(
+        [sys.executable, "-c", f"import tests.kernels.test_cpu as t; t.check_every_kind({lanes})"],
+        env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        cwd=Path(__file__).parents[2],
+        check=True,
+    )
