@@ -1,0 +1,190 @@
+"""Kafka records, or the lines of a JSON Lines file, to a Batch."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from streamdet.config.input import InputConfig
+from streamdet.errors import InputError
+from streamdet.records import values
+from streamdet.records.batch import NO_TIME, Batch, Layout
+from streamdet.records.columns import Builder
+from streamdet.records.decoded import Counts, Decoded, Malformed, Record, Reject, commonest
+from streamdet.records.flatten import BARE, readings_of
+from streamdet.records.limits import MAX_FIELDS, MAX_RECORD_BYTES
+from streamdet.records.names import listing
+from streamdet.records.register import Register
+from streamdet.records.schemas import Wait
+from streamdet.records.survey import Survey, survey
+from streamdet.records.times import TimeParser
+from streamdet.records.wire import Wire
+
+_ABSENT = float("nan")  # told from a NaN in a record by its identity
+_KAFKA_TIME = TimeParser("ms", "UTC")
+
+
+class Decoder:
+    """A record's result depends on that record alone.
+
+    Flat JSON takes one msgspec call for each record. Any other form is parsed and flattened into
+    the same struct, so that all forms share what follows.
+    """
+
+    def __init__(
+        self,
+        settings: InputConfig,
+        layout: Layout,
+        wait: Wait = time.sleep,
+        times: TimeParser | None = None,
+    ) -> None:
+        """`wait` is called with a pause in seconds while the schema registry is down."""
+        self._settings = settings
+        self._layout = layout
+        self._wire = Wire(settings, wait, bare_text=BARE in layout.channels)
+        self._builder = Builder(settings, layout, Register.of(settings), times)
+        fields = self._builder.fields
+        self._measured = [settings.value_field] if settings.metric else list(layout.channels)
+        self._measured = self._measured or list(layout.static)
+        self._getters = {name: attrgetter(f"f{place}") for place, name in enumerate(fields)}
+        flat = not settings.readings and not (settings.value and not settings.metric)
+        flat &= all(name.isprintable() and not set(name) & set('."\\') for name in fields)
+        self._row: Any = msgspec.defstruct(
+            "Row",
+            [(f"f{at}", float | int | str | bool | None, _ABSENT) for at in range(len(fields))],
+            rename={f"f{place}": name for place, name in enumerate(fields)} if flat else None,
+            gc=False,
+        )
+        self._flat: Callable[[Any], Any] | None = (
+            msgspec.json.Decoder(self._row).decode if flat else None
+        )
+
+    def decode(self, records: Sequence[Record]) -> Decoded:
+        if not records:
+            return Decoded(Batch.empty(self._layout), [], Counts())
+        keys, payloads, timestamps, offsets = zip(*records, strict=True)
+        return self.decode_columns(keys, payloads, timestamps, offsets)
+
+    def decode_columns(
+        self,
+        keys: Sequence[bytes | None],
+        payloads: Sequence[bytes | None],
+        timestamps: ArrayLike,
+        offsets: ArrayLike,
+    ) -> Decoded:
+        """`decode`, for a caller that has the records' parts apart."""
+        reasons: dict[int, str] = {}
+        rows, sizes = self._parse(payloads, reasons)
+        source = np.repeat(np.arange(len(payloads)), sizes)  # [rows] the record of each
+        offsets = np.asarray(offsets, np.int64)
+        columns = {name: list(map(getter, rows)) for name, getter in self._getters.items()}
+        names, key = (
+            ([""], np.zeros(len(keys), np.int32)) if self._settings.key else self._keys(keys)
+        )
+        times = np.asarray(timestamps, np.int64)
+        if not self._settings.time:
+            times = np.where(times < 0, NO_TIME, _KAFKA_TIME.epochs(times))
+        batch, faults, masked = self._builder.build(
+            columns, (names, key[source]), times[source], offsets[source]
+        )
+        blank = np.isnan(batch.readings if self._layout.channels else batch.static).all(axis=1)
+        for row in np.flatnonzero(blank & (masked > 0)).tolist():
+            if all(columns[name][row] is _ABSENT for name in self._measured):
+                faults.setdefault(
+                    row, f"the record has none of the fields {listing(self._measured)}"
+                )
+        for row in sorted(faults):
+            reasons.setdefault(int(source[row]), faults[row])
+        if faults:
+            kept = ~np.isin(source, list(reasons))
+            batch, masked = batch[kept], masked[kept]
+        rejects = [Reject(at, int(offsets[at]), reasons[at]) for at in sorted(reasons)]
+        tombstones = payloads.count(None) if not sizes.all() else 0
+        return Decoded(
+            batch, rejects, Counts(len(payloads), len(rejects), tombstones, int(masked.sum()))
+        )
+
+    def _parse(
+        self, payloads: Sequence[bytes | None], reasons: dict[int, str]
+    ) -> tuple[list[Any], np.typing.NDArray[np.intp]]:
+        """The rows, and how many each record gave."""
+        rows: list[Any] = []
+        sizes = np.ones(len(payloads), np.intp)
+        flat, pending = self._flat, iter(payloads)
+        if flat and max(map(len, filter(None, payloads)), default=0) > MAX_RECORD_BYTES:
+            pending = (p if p and len(p) <= MAX_RECORD_BYTES else None for p in payloads)
+        fields, place = self._builder.fields, 0
+        while place < len(payloads):
+            if flat:
+                before = len(rows)
+                try:
+                    rows.extend(map(flat, pending))  # keeps what it decoded before a failure
+                    break
+                except (ValueError, TypeError, RecursionError):
+                    place += len(rows) - before
+            readings = []
+            if (payload := payloads[place]) is not None:
+                try:
+                    readings = readings_of(self._wire.value(payload), self._settings)
+                except Malformed as error:
+                    reasons[place] = str(error)
+            for reading in readings:
+                rows.append(self._row(*map(reading.get, fields, repeat(_ABSENT))))
+            sizes[place] = len(readings)
+            place += 1
+        return rows, sizes
+
+    def _keys(self, keys: Sequence[bytes | None]) -> tuple[list[str], np.typing.NDArray[np.int32]]:
+        raw, index = values.distinct(keys)
+        names, merged = values.distinct(list(map(self._wire.key, raw)))
+        return names, merged[index]
+
+
+def infer_layout(
+    settings: InputConfig, records: Sequence[Record], wait: Wait = time.sleep
+) -> Survey:
+    """Which fields of a topic's records are what. Raises InputError if none can be used."""
+    sample = sample_fields(settings, [record[1] for record in records], wait)
+    defaults = "the record's key", "the record's timestamp"
+    return survey(sample, settings, Register.of(settings), None, defaults)
+
+
+def sample_fields(
+    settings: InputConfig, payloads: Sequence[bytes | None], wait: Wait
+) -> dict[str, pl.Series]:
+    """Every field of the records that can be parsed, as text, in order of appearance."""
+    wire = Wire(settings, wait, bare_text=True)
+    records, reasons = [], []
+    for payload in payloads:
+        try:
+            if payload is not None:
+                record = wire.value(payload)
+                records.append((type(record) is str, readings_of(record, settings)))
+        except Malformed as error:
+            reasons.append(str(error))
+    if not records:
+        cause = commonest(reasons) if reasons else "there are only tombstones, or none at all"
+        raise InputError(f"no record could be read: {cause}")
+    mostly_text = sum(bare for bare, _ in records) * 2 > len(records)
+    readings = [r for bare, found in records if mostly_text or not bare for r in found]
+    cells: dict[str, dict[int, Any]] = defaultdict(dict)
+    for row, reading in enumerate(readings[:_SAMPLE_READINGS]):
+        for name, value in reading.items():
+            if name in cells or len(cells) < MAX_FIELDS:
+                comma = settings.decimal == "comma" and type(value) is float
+                cells[name][row] = repr(value).replace(".", ",") if comma else value
+    blank = pl.Series(dtype=pl.String).extend_constant(None, min(len(readings), _SAMPLE_READINGS))
+    return {
+        name: blank.clone().scatter(list(column), values.text(list(column.values())))
+        for name, column in cells.items()
+    }
+
+
+_SAMPLE_READINGS = 20_000

@@ -1,0 +1,153 @@
+"""Columns of raw values to numbers and words.
+
+A value reads the same whatever stands beside it: the quick ways here are shortcuts for columns
+whose text would give the same result.
+"""
+
+import array
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from streamdet.errors import InputError
+from streamdet.records.batch import word_code
+from streamdet.records.decoded import quote
+from streamdet.records.limits import WORD_BYTES
+
+Column = Sequence[Any] | pl.Series
+Decimal = Literal["auto", "point", "comma"]
+
+# How spreadsheets, historians and home automation write that there is no reading.
+MISSING = frozenset(
+    {"", "-", "--", "\u2013", "\u2014", "?", ".", "na", "n/a", "n.a.", "nan", "nat", "<na>", "\\n"}
+    | {"null", "none", "nil", "missing", "unknown", "unavailable"}
+    | {"#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#null!"}
+    | {"bad", "bad input", "no data", "i/o timeout", "comm fail"}
+)
+TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0", "on": "1", "off": "0"}
+
+_GROUPED = r"^[+-]?[1-9]\d{{0,2}}(?:[{0} '\u2019\u00a0\u202f]\d{{3}})+(?:[{1}]\d*)?$"
+_GROUPED_BY = {"point": _GROUPED.format(",", "."), "comma": _GROUPED.format(".", ",")}
+_EITHER_MARK = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+
+_T = TypeVar("_T")
+
+
+def spell(value: Any) -> str | None:
+    """One value as text. 7 and 7.0 are the same key or word."""
+    if value is None or type(value) is str:
+        return value
+    if isinstance(value, float):
+        if value != value:
+            return None
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def text(column: Column) -> pl.Series:
+    if isinstance(column, pl.Series):
+        if column.dtype.is_float() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
+            return text(column.to_list())
+        return column.cast(pl.String)
+    if not set(map(type, column)) <= {str}:
+        column = list(map(spell, column))
+    return pl.Series(column, dtype=pl.String)
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    return cells.str.strip_chars().str.to_lowercase().is_in(list(MISSING)).fill_null(True)
+
+
+def numbers(column: Column, decimal: Decimal) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """The values, NaN where missing, and the rows that hold something other than a number."""
+    nowhere = np.empty(0, np.intp)
+    if isinstance(column, pl.Series):
+        if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+            return column.cast(pl.Float64).to_numpy(), nowhere
+    else:
+        with suppress(TypeError, OverflowError):
+            return np.frombuffer(array.array("d", column)), nowhere
+        if str not in set(map(type, column)):
+            with suppress(TypeError, OverflowError):
+                return np.array(column, np.float64), nowhere
+        if decimal == "comma":  # only text has a decimal comma
+            column = [repr(v).replace(".", ",") if type(v) is float else v for v in column]
+    cells = text(column)
+    values = _plain(cells, decimal)
+    if values.null_count() == cells.null_count():
+        return values.to_numpy(), nowhere
+    rows = (values.is_null() & cells.is_not_null()).arg_true()
+    odd = cells.gather(rows).str.strip_chars().str.to_lowercase().str.replace("\u2212", "-")
+    if decimal != "auto":
+        digits = odd.str.replace_all(r"[^\d+\-.]" if decimal == "point" else r"[^\d+\-,]", "")
+        odd = digits.zip_with(odd.str.contains(_GROUPED_BY[decimal]), odd)
+    second = _plain(odd.replace(TRUTH), decimal)
+    wrong = rows.filter(second.is_null() & ~is_missing(odd))
+    return values.scatter(rows, second).to_numpy(), wrong.to_numpy().astype(np.intp)
+
+
+def _plain(cells: pl.Series, decimal: Decimal) -> pl.Series:
+    if decimal == "comma":
+        cells = cells.str.replace_many([",", "."], [".", "_"])
+    return cells.cast(pl.Float64, strict=False)
+
+
+def find_decimal(columns: Sequence[pl.Series], separator: str) -> Decimal:
+    """The mark that a file's numbers show. `auto` if they show none."""
+    if not columns:
+        return "auto"
+    cells = pl.concat(columns).str.strip_chars()
+    unsure = cells.str.contains(_EITHER_MARK)
+    sure = cells.filter(~unsure)
+    point, comma = (
+        int(sure.str.contains(rf"^[+-]?\d*[{mark}]\d+(?:[eE][+-]?\d+)?$").sum())
+        + int((sure.str.contains(_GROUPED_BY[name]) & sure.str.contains("[.,]")).sum())
+        for name, mark in (("point", "."), ("comma", ","))
+    )
+    if point != comma:
+        return "point" if point > comma else "comma"
+    for cell in cells.filter(unsure):
+        if "," in cell or separator == ";":
+            raise InputError(
+                f"{quote(cell)} may have a decimal mark or a thousands mark: "
+                "set input.decimal to point or comma"
+            )
+    return "auto"
+
+
+def distinct(values: Sequence[_T]) -> tuple[list[_T], NDArray[np.int32]]:
+    """The distinct values, and the index of each value among them."""
+    index = dict(zip(dict.fromkeys(values), count()))
+    return list(index), np.fromiter(map(index.__getitem__, values), np.int32, len(values))
+
+
+def labels(column: Column) -> tuple[list[str], NDArray[np.int32]]:
+    """Distinct texts without outer spaces, "" where missing, and each row's index among them."""
+    if isinstance(column, pl.Series):
+        column = text(column).to_list()
+    elif not set(map(type, column)) <= {str}:  # True and 1 are one key to a dict
+        column = list(map(spell, column))
+    raw, index = distinct(column)
+    stripped = [(label or "").strip() for label in raw]
+    if stripped == raw:
+        return stripped, index
+    names, merged = distinct(stripped)
+    return names, merged[index]
+
+
+def codes(column: Column, words: dict[float, str]) -> NDArray[np.float64]:
+    """Each word's code, NaN where there is none. The words are added to `words`."""
+    names, index = labels(column)
+    found = np.full(len(names), np.nan)
+    for place, name in enumerate(names):
+        if name:
+            word = re.sub(r"^(-?\d+)\.0$", r"\1", name)
+            found[place] = code = word_code(word)
+            words[code] = word.encode()[:WORD_BYTES].decode(errors="ignore").rstrip("\0")
+    return found[index]
