@@ -1,11 +1,18 @@
 """Random networks, and what the torch modules make of them in float64."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import torch
 
 from streamdet.models import networks
 from streamdet.models.executor import Estimate, Network
 from streamdet.models.kernels.modules import build_module
+
+HALF_PRECISION = 5e-3  # the tolerance of the GPU's window kernel
 
 
 def random_network(kind, *sizes, passes=16, backwards=False, seed=0):
@@ -67,6 +74,17 @@ def assert_close(got, true, tolerance=1e-3):
     np.testing.assert_allclose(got.variance, true.variance, rtol=10 * tolerance, atol=1e-7)
 
 
+def joined(parts):
+    return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 def assert_same(parts, whole):
-    for pieces, array in zip(zip(*parts, strict=True), whole, strict=True):
-        np.testing.assert_array_equal(np.concatenate(pieces), array)
+    for got, array in zip(joined(parts), whole, strict=True):
+        np.testing.assert_array_equal(got, array)
+
+
+def run_in_new_process(check, *arguments, **environment):
+    """For settings that a compiler reads once, on import."""
+    script = f"import {check.__module__} as m; m.{check.__name__}(*{arguments!r})"
+    root, environment = Path(__file__).parents[2], os.environ | environment
+    subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, check=True)

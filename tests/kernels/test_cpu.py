@@ -1,10 +1,6 @@
 """What is particular to the fused CPU kernels."""
 
-import os
 import platform
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +12,7 @@ from tests.kernels.oracle import (
     fresh_state,
     random_network,
     random_rows,
+    run_in_new_process,
     true_estimate,
     true_forecast,
 )
@@ -95,9 +92,4 @@ def check_every_kind(lanes):
 )
 def test_narrower_vector_units_give_the_same_answers(features, lanes, tmp_path):
     cpu = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    subprocess.run(
-        [sys.executable, "-c", f"import tests.kernels.test_cpu as t; t.check_every_kind({lanes})"],
-        env=os.environ | cpu | {"NUMBA_CACHE_DIR": str(tmp_path)},
-        cwd=Path(__file__).parents[2],
-        check=True,
-    )
+    run_in_new_process(check_every_kind, lanes, NUMBA_CACHE_DIR=str(tmp_path), **cpu)

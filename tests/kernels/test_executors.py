@@ -10,6 +10,7 @@ import torch
 from streamdet.models.executors import make_executor
 from streamdet.models.kernels.modules import ModuleExecutor
 from tests.kernels.oracle import (
+    HALF_PRECISION,
     assert_close,
     assert_same,
     fresh_state,
@@ -54,6 +55,11 @@ def make(request):
     return request.param
 
 
+@pytest.fixture
+def tolerance(make):
+    return HALF_PRECISION if make.keywords["device"] == "cuda" else 1e-3
+
+
 def mixed_slots(rows):
     """Runs of one key, and runs of different keys."""
     slots = np.random.default_rng(0).integers(0, 12, rows, np.int32)
@@ -63,16 +69,18 @@ def mixed_slots(rows):
 
 @each_network
 @either_score
-def test_estimates_match_float64(make, network, bayesian):
+def test_estimates_match_float64(make, tolerance, network, bayesian):
     x = random_rows(network, 11)
-    assert_close(make(network, bayesian).estimate(x), true_estimate(network, x, bayesian))
+    assert_close(
+        make(network, bayesian).estimate(x), true_estimate(network, x, bayesian), tolerance
+    )
 
 
 @each_network
-def test_a_spike_at_the_clipping_limit_is_estimated_as_well(make, network):
+def test_a_spike_at_the_clipping_limit_is_estimated_as_well(make, tolerance, network):
     x = random_rows(network, 4)
     x[0, ..., 0], x[1, -1], x[2] = 1000, -1000, 0
-    assert_close(make(network, True).estimate(x), true_estimate(network, x))
+    assert_close(make(network, True).estimate(x), true_estimate(network, x), tolerance)
 
 
 @each_network

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """An executor on the torch modules, for any shape on any device."""
 
 from collections.abc import Callable
@@ -101,7 +102,7 @@ class ModuleExecutor:
         return torch.cat([run(tile) for tile in padded.split(self._tile)])[: len(rows)]
 
     def _summarise(self, y: Tensor) -> Tensor:
-        """[passes, rows, outputs] to [rows, outputs + 1]: the expected values, then the variance."""
+        """[passes, rows, outputs] to [rows, outputs + 1]: expected values, then the variance."""
         variance, mean = torch.var_mean(y[: self._passes], 0, correction=0)
         return torch.cat([mean if self._bayesian else y[-1], variance.mean(1, keepdim=True)], 1)
 

@@ -18,8 +18,8 @@ def closed_form(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The forecaster's passes as two matrices, `output` and `spread`, so that none has to run.
 
-    The passes share h and differ only in W (mask * h). Their mean is `output @ h`. Their variance is
-    hᵀ (WᵀW * Cov(masks)) h / channels, which is the sum of the squares of `spread @ h`.
+    The passes share h and differ only in W (mask * h). Their mean is `output @ h`. Their variance
+    is hᵀ (WᵀW * Cov(masks)) h / channels, which is the sum of the squares of `spread @ h`.
     """
     weight = forecaster.weights["output.weight"].astype(np.float64)
     masks = forecaster.masks[0].astype(np.float64)

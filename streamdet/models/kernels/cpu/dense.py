@@ -84,7 +84,7 @@ def run(net: Weights, work: Scratch, x: Floats, expected: Floats, variance: Floa
             copy_row(work.rows, i, 0, x, start + i, 0, features)
         affine(work.rows, count, net.first, work.shared)
         for i in range(count):
-            drop_inputs(work.rows, work.shared, i, net.first, net.on_input, np.intp(0), work.values)
+            drop_inputs(work.rows, work.shared, i, net.first, net.on_input, 0, work.values)
             for depth in range(len(net.layers)):
                 apply_masks(work.values, 0.0, net.masks[depth], work.masked)
                 affine(work.masked, len(work.values), net.layers[depth], work.values)

@@ -68,7 +68,7 @@ def run(
     """`x` and `expected` are [rows, channels]; `state` is [keys, 2 * hidden]."""
     cells, readings, outputs, spreads = work
     channels, hidden = x.shape[1], state.shape[1] // 2
-    start = np.intp(0)
+    start = 0
     while start < len(x):
         count = _distinct(slots, start)
         for i in range(count):
@@ -76,7 +76,7 @@ def run(
             copy_row(cells.h, i, 0, state, slots[start + i], 0, hidden)
             copy_row(cells.c, i, 0, state, slots[start + i], hidden, hidden)
         affine(readings, count, net.encoder.inward, cells.drive)
-        advance(net.encoder, cells, count, np.bool_(False))
+        advance(net.encoder, cells, count, False)
         affine(cells.h, count, net.output, outputs)
         affine(cells.h, count, net.spread, spreads)
         for j in range(0, outputs.shape[1], LANES):

@@ -37,7 +37,7 @@ def blank(rows: int, columns: int, dtype: DTypeLike = np.float32) -> NDArray[Any
 
 def padded(values: NDArray[Any], dtype: DTypeLike = np.float32) -> NDArray[Any]:
     """A matrix with its columns padded to whole tiles. The rows' padding lies past its end."""
-    matrix = blank(*values.shape, dtype)[: len(values)]
+    matrix = blank(len(values), values.shape[1], dtype)[: len(values)]
     matrix[:, : values.shape[1]] = values
     return matrix
 
@@ -62,8 +62,9 @@ def sparse(masks: Floats) -> tuple[float, Drops]:
     changes = masks.transpose(1, 2, 0) / np.float32(usual) - 1
     steps, inputs, passes = np.nonzero(changes)
     starts = np.searchsorted(steps, np.arange(masks.shape[1] + 1))
-    indices = (index.astype(np.uint32) for index in (starts, passes, inputs))
-    return usual, Drops(*indices, changes[steps, inputs, passes])  # type: ignore[call-arg, arg-type]
+    entries = changes[steps, inputs, passes]
+    index = np.uint32
+    return usual, Drops(starts.astype(index), passes.astype(index), inputs.astype(index), entries)
 
 
 @loop
@@ -82,7 +83,7 @@ def affine(x: Floats, rows: int, layer: Floats, y: Floats) -> None:
 def drop_inputs(
     x: Floats, shared: Floats, row: int, layer: Floats, drops: Drops, step: int, y: Floats
 ) -> None:
-    """Every pass's first layer: `shared[row]`, where no input is dropped, less what a pass drops."""
+    """Every pass's first layer: `shared[row]`, which drops nothing, less what the pass drops."""
     width = layer.shape[1]
     for j in range(0, width, LANES):
         tile = load(shared, row, j, 1)

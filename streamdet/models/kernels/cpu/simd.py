@@ -1,3 +1,4 @@
+# mypy: disable-error-code="import-untyped, no-untyped-call"
 """Tiles: a few rows of a matrix, one vector register for each, as values in numba code.
 
 LLVM does not find register blocking by itself, so these primitives spell it out. A tile is `LANES`

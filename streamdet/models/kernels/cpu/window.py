@@ -103,7 +103,7 @@ def run(net: Weights, work: Scratch, x: Floats, expected: Floats, variance: Floa
             advance(net.decoder, cells, rows, t == 0)
             apply_masks(cells.h, -np.inf, net.on_output, work.masked)
             affine(work.masked, rows, net.output, work.outputs)
-            variances += summarise(work.outputs, net.passes, net.bayesian, work.summary, np.intp(0))
+            variances += summarise(work.outputs, net.passes, net.bayesian, work.summary, 0)
             place = steps - 1 - t if net.backwards else t
             copy_row(expected, first + place, 0, work.summary, 0, 0, channels)
         variance[window] = variances / (steps * channels)

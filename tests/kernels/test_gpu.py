@@ -1,0 +1,102 @@
+"""The Triton kernels without a GPU. On a GPU, test_executors.py runs them too."""
+
+import numpy as np
+import pytest
+import torch
+
+from tests.kernels.oracle import (
+    HALF_PRECISION,
+    assert_close,
+    fresh_state,
+    joined,
+    random_network,
+    random_rows,
+    run_in_new_process,
+    true_estimate,
+    true_forecast,
+)
+
+triton = pytest.importorskip("triton")
+gpu = pytest.importorskip("streamdet.models.kernels.gpu.executor")
+
+
+def interpret_window_networks():
+    for network, bayesian in (
+        (random_network("bottleneck", 8, 32, 32, backwards=True), True),
+        (random_network("bottleneck", 19, 21, 5, passes=7), False),
+        (random_network("bottleneck", 3, 40, 4, passes=33), True),
+        (random_network("aligned", 3, 33, 4), False),
+    ):
+        executor, x = gpu.TritonExecutor(network, bayesian, "cpu"), random_rows(network, 5)
+        got = joined(executor.estimate(part) for part in np.split(x, [0]))
+        assert_close(got, true_estimate(network, x, bayesian), HALF_PRECISION)
+
+
+def interpret_forecasters():
+    for network, bayesian in (
+        (random_network("forecaster", 8, 32), True),
+        (random_network("forecaster", 19, 21, passes=5), False),
+    ):
+        executor, x = gpu.TritonExecutor(network, bayesian, "cpu"), random_rows(network, 70)
+        slots = np.random.default_rng(0).integers(1, 30, 70, np.int32)
+        state = fresh_state(network, 30)
+        batches = zip(np.split(x, [0, 1, 30]), np.split(slots, [0, 1, 30]), strict=True)
+        got = joined(executor.forecast(*batch, state) for batch in batches)
+        assert_close(got, true_forecast(network, x, slots, bayesian), 1e-5)
+
+
+@pytest.mark.parametrize("check", [interpret_window_networks, interpret_forecasters])
+def test_the_interpreted_kernels_match_float64(check):
+    run_in_new_process(check, TRITON_INTERPRET="1")
+
+
+def compile_for_hopper(network, bayesian=True):
+    """With the arguments that a launch would pass."""
+    kernel = gpu.forecast_keys if network.kind == "forecaster" else gpu.estimate_windows
+    given = gpu.TritonExecutor(network, bayesian, "cpu").arguments
+    given |= {"count": 5, "starts": torch.zeros(1, dtype=torch.int64), "FAST": True}
+    signature, constants, aligned = {}, {}, {}
+    for index, name in enumerate(kernel.arg_names):
+        value = given.get(name, torch.zeros(1))
+        if name.isupper() or value is None:
+            signature[name], constants[name] = "constexpr", value
+            continue
+        signature[name] = triton.runtime.jit.mangle_type(value)
+        paths = [(index, n) for n in range(len(value))] if isinstance(value, tuple) else [(index,)]
+        aligned |= {path: [["tt.divisibility", 16]] for path in paths if name != "count"}
+    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
+    hopper = triton.backends.compiler.GPUTarget("cuda", 90, 32)
+    return triton.compile(source, hopper, {"enable_fp_fusion": given["enable_fp_fusion"]})
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        random_network("bottleneck", 8, 32, 32, backwards=True),
+        random_network("bottleneck", 32, 64, 32, passes=40),
+        random_network("aligned", 64, 32, 32),
+        random_network("forecaster", 8, 32),
+    ],
+    ids=lambda network: network.kind,
+)
+def test_the_kernels_compile_for_hopper_and_use_its_tensor_cores(network, monkeypatch, tmp_path):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert gpu.covers(network)
+    compiled = compile_for_hopper(network)
+    assert compiled.asm["cubin"]
+    assert "mma" in compiled.asm["ptx"]
+    assert compiled.metadata.shared <= 99 * 1024  # the least that any supported GPU has
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        random_network("dense", 4, 2, 4),
+        random_network("bottleneck", 65, 8, 4),
+        random_network("forecaster", 3, 65),
+        random_network("aligned", 3, 8, 4, passes=64),
+    ],
+    ids=lambda network: network.kind,
+)
+def test_other_shapes_are_left_to_the_torch_modules(network):
+    assert not gpu.covers(network)
