@@ -31,7 +31,7 @@ _KEY_NAME = re.compile(r"(key|sensor|device|asset|machine|host|station|meter)(id
 _NOT_READINGS = {
     "a label": re.compile(
         r"(is_?)?(labels?|anomaly|anomalous|outlier|changepoint|class|attack|ground_truth)"
-        r"|target|is_fault|.*_label"
+        r"|target|event|is_fault|.*_label"
     ),
     "an identifier": re.compile(
         r"(.*_)?(id|uuid|serial|seq)|index|idx|row|rownum|(row|serial|sequence)_n(o|umber)|no|#"
