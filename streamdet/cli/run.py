@@ -1,0 +1,29 @@
+"""`streamdet run`."""
+
+import logging
+import signal
+import sys
+import threading
+
+from streamdet.cli.options import ConfigFile, Settings
+
+
+def command(config: ConfigFile = None, settings: Settings = None) -> None:
+    """Watch a Kafka topic and publish alerts, until stopped."""
+    from streamdet.config import load_config
+
+    loaded = load_config(config, settings or ())
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    stop = threading.Event()
+
+    def ask_to_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second signal ends it at once, which is safe too
+        threading.Thread(target=stop.set).start()  # the interrupted code may hold the event's lock
+
+    signal.signal(signal.SIGTERM, ask_to_stop)
+    signal.signal(signal.SIGINT, ask_to_stop)
+    sys.setswitchinterval(0.001)  # a commit is many short turns of the I/O threads
+
+    from streamdet.kafka.daemon import Daemon
+
+    Daemon(loaded, stop).run()

@@ -1,0 +1,47 @@
+"""Counts what a daemon has done, and says so in the log now and then."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection
+
+from streamdet.kafka import checks
+from streamdet.kafka.partition import Partition
+
+FIRST, EVERY = 10.0, 60.0  # seconds
+
+log = logging.getLogger(__name__)
+
+
+class Report:
+    """Outlives each connection to Kafka. Records that a failure has read again count again."""
+
+    def __init__(self, now: float) -> None:
+        self.totals: Counter[str] = Counter()  # by Fate, by field of Counts, and "alerts"
+        self.spread = 0  # keys that are in several of this worker's partitions
+        self._logged: Counter[str] = Counter()
+        self._since, self._due = now, now + FIRST
+
+    def collect(self, partitions: Collection[Partition]) -> None:
+        for partition in partitions:
+            self.totals.update(partition.tally)
+            partition.tally.clear()
+
+    def tend(self, partitions: Collection[Partition], lag: int, now: float) -> None:
+        self.collect(partitions)
+        if now >= self._due:
+            self.log(partitions, lag, now)
+            keys = {one.number: one.detector.table.slots for one in partitions}
+            self.spread = checks.warn_if_spread(keys)
+
+    def log(self, partitions: Collection[Partition], lag: int, now: float) -> None:
+        new = self.totals - self._logged
+        log.info(
+            "%d records in %d s, %d alerts, %d dead letters; %d keys in %d partitions, lag %d",
+            *(new["records"], now - self._since, new["alerts"], new["rejected"]),
+            *(sum(len(one.detector.table) for one in partitions), len(partitions), lag),
+        )
+        if new["overflow"]:
+            log.warning("%d readings were not judged: keys.limit is reached", new["overflow"])
+        if new["late"]:
+            log.warning("%d readings were late, repeated or far in the future", new["late"])
+        self._logged, self._since, self._due = self.totals.copy(), now, now + EVERY

@@ -1,0 +1,156 @@
+"""Faults of kafka-python 3.0.13 and their remedies: every use of its private parts is here.
+
+tests/kafka/test_workarounds.py shows each fault on a real broker, with the stock client.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
+from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition
+
+from streamdet.kafka.wire import Fetched, unpack
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    """Remembers why a connection failed: the stock error says only "Unable to bootstrap"."""
+
+    last_failure: Exception | None = None
+
+    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+        await super()._connect(node, conn, **options)
+        self.last_failure = conn.init_future.exception or self.last_failure
+
+
+class NetClient(KafkaNetClient):  # type: ignore[misc]
+    def __init__(self, **settings: Any) -> None:
+        net = NetworkSelector(**settings)
+        super().__init__(net, _Connections(net, **settings))
+
+    @property
+    def last_failure(self) -> Exception | None:
+        return self._manager.last_failure  # type: ignore[no-any-return]
+
+    def await_ready(self, node_id: Any, timeout_ms: int = 30_000) -> bool:
+        """The stock one raises while a broker is down, and the sender then drops its request."""
+        try:
+            return bool(super().await_ready(node_id, timeout_ms))
+        except errors.KafkaConnectionError:
+            return False
+
+
+class Producer(KafkaProducer):  # type: ignore[misc]
+    """A producer whose every wait ends, and which commits nothing that was not delivered."""
+
+    def deliver(self, sends: Sequence[Any]) -> list[int]:
+        """Wait for what `send` returned, and give the offsets. `flush` alone hides failures."""
+        self.flush(self.config["max_block_ms"] / 1000)
+        return [send.get(self.config["max_block_ms"] / 1000).offset for send in sends]
+
+    def commit(
+        self,
+        sends: Sequence[Any],
+        offsets: Mapping[TopicPartition, int],
+        member: ConsumerGroupMetadata,
+    ) -> list[int]:
+        """End the transaction, and give the offsets of `sends`. After an error, `abandon`.
+
+        The stock commit succeeds although a batch expired, and has no timeout. After an abort,
+        the stock producer would put that transaction's offsets into the next.
+        """
+        delivered = self.deliver(sends)
+        positions = {place: OffsetAndMetadata(offset, "", -1) for place, offset in offsets.items()}
+        self._finish(self._transaction_manager.send_offsets_to_transaction(positions, member))
+        self._finish(self._transaction_manager.begin_commit())
+        return delivered
+
+    def _finish(self, request: Any) -> None:
+        self._sender.wakeup()
+        if not request.wait(self.config["max_block_ms"]):
+            raise errors.KafkaTimeoutError("the broker did not answer a commit")
+
+    def abandon(self) -> None:
+        """Close at once. The stock `close` raises, and stays open, if records are undelivered."""
+        self._closed = True
+        self._sender.force_close()
+
+
+class Assignor(CooperativeStickyAssignor):  # type: ignore[misc]
+    """The stock assignor goes on claiming its partitions after the group has expelled it.
+
+    The leader may then hand them back while another worker is still giving them up.
+    """
+
+    def __init__(self, member_id: Callable[[], str]) -> None:
+        super().__init__()
+        self._member_id = member_id
+        self._owner = ""
+
+    def on_assignment(self, assignment: Any, generation: int) -> None:
+        super().on_assignment(assignment, generation)
+        self._owner = self._member_id()
+
+    def metadata(self, topics: Any) -> Any:
+        if self._member_id() != self._owner:
+            self.member_assignment = None
+        return super().metadata(topics)
+
+
+def must_join(consumer: KafkaConsumer) -> bool:
+    """Show the group that this member is alive, and say whether it is rebalancing."""
+    consumer._coordinator.poll_heartbeat()
+    return bool(consumer._coordinator.need_rejoin())
+
+
+def join(consumer: KafkaConsumer, check: Callable[[], None]) -> ConsumerGroupMetadata:
+    """See one rebalance through. `check` is called while waiting, and may raise.
+
+    Stock `poll` discards a join that ends between two calls. The result is what fences this
+    member's commits: an expelled consumer's `group_metadata()` is one that the broker never checks.
+    """
+
+    async def rebalance() -> ConsumerGroupMetadata:
+        await consumer._coordinator.ensure_active_group_async()
+        return consumer.group_metadata()
+
+    done = threading.Event()
+    joined = consumer._manager.call_soon(rebalance).add_both(lambda _: done.set())
+    while not done.wait(0.1):
+        check()
+    if joined.failed():
+        raise joined.exception
+    if joined.value.generation_id < 0:
+        raise errors.UnknownMemberIdError("expelled from the group while joining it")
+    return joined.value
+
+
+class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """Yields a partition's fetched bytes as one item, where the stock class makes an object of
+    each record, and raises on the empty control batch that compaction can leave."""
+
+    def _unpack_records(self, _: Any, records: Any, *__: Any) -> Iterator[Fetched]:
+        aborted = [(one.first_offset, one.producer_id) for one in self.aborted_transactions]
+        fetched = unpack(records._buffer, self.fetch_offset, aborted)
+        if fetched.end > self.fetch_offset:
+            self.next_fetch_offset, self.leader_epoch = fetched.end, fetched.leader_epoch
+            yield fetched
+        self.drain()
+
+    def _maybe_skip_record(self, _: Fetched) -> bool:
+        return False
+
+
+def fetch_whole(consumer: KafkaConsumer) -> None:
+    """Make `poll` return `Fetched` items in place of records."""
+    consumer._fetcher.PartitionRecords = _WholeFetch
+
+
+def prefetch(consumer: KafkaConsumer) -> None:
+    """Stock `poll` asks for more only at the next call, so fetching would not overlap work."""
+    consumer._fetcher.send_fetches()
