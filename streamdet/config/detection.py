@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -11,6 +11,10 @@ from streamdet.config.base import Duration, Section, Span
 Mode = Literal["restore", "forecast", "shifted"]
 Architecture = Literal["bottleneck", "aligned"]
 ScoreName = Literal["standard", "bayesian", "weighted_standard", "weighted_bayesian"]
+Head = Literal[
+    "forecast", "bias", "noise", "level", "activity", "relation", "window", "dense", "calendar",
+    "static", "bank",
+]  # fmt: skip
 Device = Literal["auto", "cpu", "cuda"]
 
 
@@ -33,6 +37,8 @@ class ModelConfig(Section):
     """Monte Carlo passes."""
     score: ScoreName = "weighted_bayesian"
     """How a network's error and uncertainty make its score."""
+    heads: list[Head] = Field(list(get_args(Head)), min_length=1)
+    """The heads that count towards the score."""
     device: Device = "auto"
     """Where the networks train and score. `auto` takes CUDA when it is there."""
 
@@ -58,6 +64,10 @@ class ThresholdConfig(Section):
     """Readings or time of one key for each false alert. `auto` is fixed at training."""
     value: float | None = Field(None, gt=0)
     """A fixed threshold on the score, instead of the rolling one."""
+    hold: float = Field(0.9, gt=0, le=1)
+    """Once a key is abnormal, it stays so while its score is above this share of the threshold."""
+    learn_from_incidents: bool = False
+    """Take incidents into the normal range, so that only what is new alerts. For spiky metrics."""
     channels: dict[str, ChannelRule] = {}
     """Rules for single channels, by name."""
 

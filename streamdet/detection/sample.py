@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from streamdet.config import Config
+from streamdet.detection.order import Sorter
 from streamdet.records.batch import Batch, Layout
 
 MAX_KEYS = 256
@@ -28,6 +29,7 @@ class Sample:
         self._wanted = None if config.training.rows == "auto" else config.training.rows
         self._window = config.model.window if layout.channels else 0
         self._max_rows = MAX_VALUES // max(len(layout.channels) + len(layout.static), 4)
+        self._sort = Sorter(config.input, layout, config.keys.limit)  # as the Detector will
         self._parts: list[Batch] = []
         self._counts: dict[str, int] = {}
         self._spans: dict[str, tuple[int, int]] = {}
@@ -38,7 +40,7 @@ class Sample:
         if self._wanted is not None:
             batch = batch[: self._wanted - self.rows]
         self.rows += len(batch)
-        self._keep(batch)
+        self._keep(self._sort(batch))
         while len(self._counts) > MAX_KEYS or (self._excess > 0 and len(self._counts) > MIN_KEYS):
             hashes = sorted(map(_hash, self._counts))
             self._hash_limit = hashes[min(len(hashes) * 3 // 4, MAX_KEYS)]

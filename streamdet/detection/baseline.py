@@ -1,0 +1,154 @@
+"""What each key learns from its normal readings: level, scale, linear forecast and relations."""
+
+import math
+
+from streamdet.detection import envelope
+from streamdet.detection import state as s
+from streamdet.detection import windows as w
+from streamdet.detection.signals import Signals
+from streamdet.detection.state import Doubles, Floats, State
+from streamdet.detection.windows import Observed
+from streamdet.jit import loop
+
+MEMORY = 50_000  # readings
+EPOCH = 256  # readings; a young key's epochs are shorter
+RELATION_RIDGE = 0.02
+
+
+@loop
+def epoch_end(age: int) -> int:
+    """The age at which a key's level and scale next change: 8, 16, ... 256, 512, 768, ..."""
+    end = 8
+    while end <= min(age, EPOCH):
+        end *= 2
+    return max(end, (age // EPOCH + 1) * EPOCH) if age >= EPOCH else end
+
+
+@loop
+def learn(state: State, slot: int, row: int, seen: Observed, signals: Signals) -> None:
+    """Add a normal reading to its key's sums."""
+    sums, z, terms = state.baseline[slot], seen.z[row], signals.terms[row]
+    statistics = seen.statistics[row]
+    for c in range(len(z)):
+        if not math.isnan(z[c]):
+            sums[s.WEIGHT, c] += 1
+            sums[s.SUM, c] += z[c]
+            sums[s.SQUARES, c] += z[c] ** 2
+            sums[s.FAST_MOTION, c] += (statistics[w.MEAN, c] - statistics[w.MEAN + 1, c]) ** 2
+            sums[s.SLOW_MOTION, c] += statistics[w.MEAN + 1, c] ** 2
+        if not math.isnan(signals.residual[row, c]):
+            change = z[c] - seen.previous[row, 0, c]
+            sums[s.STEPS, c] += abs(change)
+            sums[s.ERRORS, c] += signals.residual[row, c] ** 2
+            for i in range(s.TERMS):
+                sums[s.MOMENT + i, c] += terms[i, c] * change
+                for j in range(s.TERMS):
+                    sums[s.GRAM + i * s.TERMS + j, c] += terms[i, c] * terms[j, c]
+    products, now = state.covariance[slot, 0], statistics[w.NOW]
+    for i in range(len(products)):
+        for j in range(len(products)):
+            products[i, j] += now[i] * now[j]
+
+
+@loop
+def end_epoch(state: State, slot: int, scratch: Doubles) -> None:
+    """Refit the key to its sums. `scratch` is square, and wider than the columns and the terms."""
+    sums, age = state.baseline[slot], state.counts[slot, s.AGE]
+    products = state.covariance[slot, 0]
+    for i in range(len(products)):
+        for j in range(len(products)):
+            products[i, j] -= (
+                sums[s.SUM, i] * sums[s.SUM, j] / max(sums[s.WEIGHT, i], sums[s.WEIGHT, j], 1)
+            )
+    for c in range(sums.shape[1]):
+        weight = max(sums[s.WEIGHT, c], 1)
+        mean = sums[s.SUM, c] / weight
+        deviation = math.sqrt(max(sums[s.SQUARES, c] / weight - mean**2, 0))
+        lively = deviation > 1e-5
+        _rescale(state, slot, c, mean, 1 / deviation if lively else 1.0)
+        _fit_forecast(sums, c, scratch)
+        sums[s.ROUGHNESS, c] = sums[s.STEPS, c] / weight
+        noise = math.sqrt(sums[s.ERRORS, c] / weight)
+        sums[s.NOISE, c] = max(noise, 0.05 * sums[s.ROUGHNESS, c], 1e-4) if lively else 1.0
+        # How many independent looks at the level there have been. A channel that wanders, as a
+        # temperature or a counter does, gives only a few, and has not shown its range.
+        looks = weight / 16 * sums[s.FAST_MOTION, c] / max(sums[s.SLOW_MOTION, c], 1e-30)
+        sums[s.WANDER, c] = 1 / max(looks, 0.01) if lively else 0.0
+        # While the key is young, the forecast's errors are mostly those of earlier, poorer fits.
+        keep = min(MEMORY / weight, 1.0)
+        for row in range(s.BASELINE):
+            if row < s.NOISE or row >= s.MOMENT:
+                sums[row, c] *= keep
+        if age <= 32:
+            sums[s.ERRORS, c] = sums[s.ROUGHNESS, c] ** 2 * sums[s.WEIGHT, c]
+        for other in range(len(products)):
+            products[c, other] *= math.sqrt(keep)
+            products[other, c] *= math.sqrt(keep)
+    _fit_relations(state.covariance[slot], sums[s.WEIGHT], scratch)
+
+
+@loop
+def _rescale(state: State, slot: int, c: int, shift: float, factor: float) -> None:
+    """Convert a column's state to new units, in which z becomes (z - shift) * factor."""
+    units, recent, sums = state.units[slot], state.recent[slot], state.baseline[slot]
+    units[s.LEVEL, c] += shift * units[s.SCALE, c]
+    units[s.SCALE, c] /= factor
+    for row in range(s.PRESENT):
+        recent[row, c] = (recent[row, c] - (shift if row < s.STEP else 0)) * factor
+    for t in range(state.ring.shape[1]):
+        state.ring[slot, t, c] = (state.ring[slot, t, c] - shift) * factor
+    sums[s.SQUARES, c] -= shift * sums[s.SUM, c]
+    sums[s.SLOW_MOTION, c] = max(sums[s.SLOW_MOTION, c] - shift * sums[s.SUM, c], 0)
+    sums[s.SUM, c] = 0
+    sums[s.STEPS, c] *= factor
+    for row in range(s.SQUARES, s.BASELINE):
+        if row >= s.MOMENT or (row < s.NOISE and row != s.STEPS):
+            sums[row, c] *= factor**2
+    for other in range(state.covariance.shape[2]):
+        state.covariance[slot, 0, c, other] *= factor
+        state.covariance[slot, 0, other, c] *= factor
+    envelope.rescale(state.envelope[slot], c, sums.shape[1], shift, factor)
+
+
+@loop
+def _fit_forecast(sums: Floats, c: int, matrix: Doubles) -> None:
+    """Ridge regression of the next change on the terms."""
+    for i in range(s.TERMS):
+        for j in range(s.TERMS):
+            matrix[i, j] = sums[s.GRAM + i * s.TERMS + j, c]
+        matrix[i, i] = matrix[i, i] * (1.0001 + 0.5 / max(sums[s.WEIGHT, c], 1)) + 1e-9
+    _invert(matrix, s.TERMS)
+    for i in range(s.TERMS):
+        coefficient = 0.0
+        for j in range(s.TERMS):
+            coefficient += matrix[i, j] * sums[s.MOMENT + j, c]
+        sums[s.COEFFICIENT + i, c] = coefficient
+
+
+@loop
+def _fit_relations(covariance: Floats, weight: Floats, matrix: Doubles) -> None:
+    """A row of the inverse covariance, over its diagonal, regresses one column on the rest."""
+    size = covariance.shape[1]
+    for i in range(size):
+        for j in range(size):
+            matrix[i, j] = covariance[0, i, j]
+        matrix[i, i] = max(matrix[i, i], 0) + RELATION_RIDGE * weight[i] + size
+    _invert(matrix, size)
+    for i in range(size):
+        for j in range(size):
+            covariance[1, i, j] = matrix[i, j] / matrix[i, i]
+
+
+@loop
+def _invert(matrix: Doubles, size: int) -> None:
+    """Gauss-Jordan in place, on the top left of a positive definite matrix."""
+    for k in range(size):
+        pivot = 1 / max(matrix[k, k], 1e-12)
+        matrix[k, k] = 1
+        for j in range(size):
+            matrix[k, j] *= pivot
+        for i in range(size):
+            if i != k:
+                factor, matrix[i, k] = matrix[i, k], 0
+                for j in range(size):
+                    matrix[i, j] -= factor * matrix[k, j]

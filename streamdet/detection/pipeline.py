@@ -1,0 +1,200 @@
+"""Ordered readings to verdicts: windows, networks, signals, judgement.
+
+The networks run on whole batches, yet what they read depends on earlier verdicts, through each
+key's level and scale. Those change only at the end of a key's epoch, so a batch is taken in rounds
+in which no key passes one. That keeps results the same whatever the batch size.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.config.detection import Mode, ModelConfig
+from streamdet.detection import envelope, signals, static
+from streamdet.detection import state as s
+from streamdet.detection.baseline import epoch_end
+from streamdet.detection.calendar import DAY
+from streamdet.detection.columns import Columns
+from streamdet.detection.judge import Judged, Rows, Shared, judge
+from streamdet.detection.keytable import KeyTable
+from streamdet.detection.policy import Policies
+from streamdet.detection.state import Floats, Integers, Slots, State
+from streamdet.detection.windows import STATISTICS, Observed, observe
+from streamdet.jit import loop
+from streamdet.models.device import resolve_device
+from streamdet.models.executors import make_executor
+from streamdet.models.model import Model
+from streamdet.models.scores import is_bayesian, squared_errors
+from streamdet.records.batch import Batch
+
+_VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
+_executor = functools.lru_cache(maxsize=8)(make_executor)  # one for all partitions
+
+
+def target_offset(mode: Mode, window: int) -> int:
+    """How many readings after the window's start its target starts."""
+    return {"restore": 0, "shifted": window // 2, "forecast": window}[mode]
+
+
+class Round(NamedTuple):
+    rows: NDArray[np.intp]  # of the batch
+    judged: Judged
+    variance: Floats  # [rows]
+    static: static.Oddness | None
+
+
+class Pipeline:
+    """Runs one model over the keys of one table."""
+
+    def __init__(self, model: Model, settings: ModelConfig, table: KeyTable) -> None:
+        facts = model.facts
+        self.model, self._settings, self._table = model, settings, table
+        self.channels = Columns(facts.channels, facts.vocabulary)
+        self.static = Columns(facts.static, facts.vocabulary)
+        device = resolve_device(settings.device)
+        self._executors = {
+            name: _executor(network, is_bayesian(settings.score), device)
+            for name, network in model.networks.items()
+        }
+        self._at_once = _VALUES_AT_ONCE[device] // max(len(self.channels), 4) + 256
+        self._shared = Shared(
+            np.array([signal.head in settings.heads for signal in signals.SIGNALS], np.float32),
+            model.tables["peaks"],
+            float(model.tables["peak_readings"][0]),
+            facts.youth,
+            model.tables["youth_threshold"],
+            DAY / facts.interval,
+            True,
+            envelope.TUNE,
+        )
+
+    @property
+    def shape(self) -> s.Shape:
+        facts, forecaster = self.model.facts, self.model.networks.get("forecaster")
+        return s.Shape(
+            len(self.channels),
+            signals.COUNT,
+            facts.window + target_offset(facts.mode, facts.window),
+            len(forecaster.masks[0][0]) if forecaster else 0,
+            facts.timed,
+        )
+
+    def take_over(self, earlier: "Pipeline") -> None:
+        """Carry on from another model. Keys keep all that does not depend on the networks."""
+        if (self.shape, self.model.facts.vocabulary) != (
+            earlier.shape,
+            earlier.model.facts.vocabulary,
+        ):
+            s.add_state(self._table, self.shape)
+            return
+        state, columns = State.of(self._table), len(self.channels)
+        state.lstm[:] = 0
+        state.envelope[:, :, signals.WINDOW * columns : (signals.DENSE + 1) * columns] = 0
+        state.counts[:, s.UNBROKEN] = 0
+
+    def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
+        """Judge the rows. A key's rows come in order, but those of different keys may not."""
+        state, shared = State.of(self._table), self._shared._replace(armed=armed)
+        for start in range(0, len(batch), self._at_once):
+            waiting = np.arange(start, min(start + self._at_once, len(batch)))
+            while len(waiting):
+                due = np.empty(len(waiting), np.bool_)
+                _within_epoch(state.counts, slots[waiting], due)
+                rows, waiting = waiting[due], waiting[~due]
+                part = (
+                    batch[start : rows[-1] + 1]
+                    if rows[-1] - start + 1 == len(rows)
+                    else batch[rows]
+                )
+                yield self._round(state, shared, policies, part, slots[rows], rows)
+
+    def _round(
+        self,
+        state: State,
+        shared: Shared,
+        policies: Policies,
+        batch: Batch,
+        slots: Slots,
+        rows: NDArray[np.intp],
+    ) -> Round:
+        x, time = self.channels.encode(batch.readings), np.ascontiguousarray(batch.time)
+        seen = observe(state, slots, time, x, self.model.facts.stride)
+        computed = signals.compute(state, slots, seen, self._networks(state, slots, seen))
+        odd = self.oddness(batch) if len(self.static) else None
+        oddness = odd.ratio if odd else np.zeros(len(batch), np.float32)
+        inputs = Rows(slots, time, x, oddness, self._table["policy"][slots])
+        judged = judge(state, shared, policies, inputs, seen, computed)
+        renewing = slots[state.counts[slots, s.RENEW] > 0]
+        if len(renewing):
+            s.renew(self._table, [k for k in set(renewing.tolist()) if _between_epochs(state, k)])
+        variance = odd.variance if odd and not len(self.channels) else computed.variance
+        return Round(rows, judged, variance, odd)
+
+    def oddness(self, batch: Batch) -> static.Oddness:
+        return static.oddness(
+            self.model.tables,
+            self._executors["static"],
+            self._settings.score,
+            self.model.facts.reg["static"],
+            self._settings.heads,
+            self.static.encode(batch.static),
+        )
+
+    def _networks(self, state: State, slots: Slots, seen: Observed) -> signals.Networks:
+        rows, columns = seen.z.shape
+        if not columns:
+            return signals.Networks(seen.z, np.zeros(rows, np.float32), seen.z, seen.z, np.inf)
+        window = self.model.facts.window
+        forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
+        window_loss = seen.z[:0]
+        if len(seen.windows):
+            errors = self._errors("window", seen.windows[:, :window], seen.windows[:, -window:])
+            window_loss = _column_means(errors)
+        statistics = seen.statistics.reshape(rows, -1)
+        errors = self._errors("dense", statistics, statistics).reshape(rows, STATISTICS, columns)
+        weighted = self._settings.score.startswith("weighted")
+        reg = self.model.facts.reg["forecaster"] if weighted else np.inf
+        return signals.Networks(*forecast, window_loss, _column_means(errors), reg)
+
+    def _errors(self, network: str, x: Floats, target: Floats) -> Floats:
+        if network == "window":
+            x = np.where(np.isnan(x), np.float32(0), x)  # as if dropout had taken the reading
+        estimate = self._executors[network].estimate(x)
+        return squared_errors(self._settings.score, target, estimate, self.model.facts.reg[network])
+
+
+def _between_epochs(state: State, slot: int) -> bool:
+    age = int(state.counts[slot, s.AGE])
+    return epoch_end(age - 1) == age
+
+
+@loop
+def _within_epoch(counts: Integers, slots: Slots, due: NDArray[np.bool_]) -> None:
+    """Mark the rows that come before the end of their key's epoch."""
+    for slot in slots:
+        counts[slot, s.ROOM] = epoch_end(counts[slot, s.AGE]) - counts[slot, s.AGE]
+    for row, slot in enumerate(slots):
+        due[row] = counts[slot, s.ROOM] > 0
+        counts[slot, s.ROOM] -= 1
+    for slot in slots:
+        counts[slot, s.ROOM] = 0
+
+
+def _column_means(errors: Floats) -> Floats:
+    """[rows, n, columns] to [rows, columns], taking NaN as no error."""
+    means = np.zeros((len(errors), errors.shape[2]), np.float32)
+    _add_up(errors, means)
+    return means
+
+
+@loop
+def _add_up(errors: Floats, means: Floats) -> None:
+    share = np.float32(1 / errors.shape[1])
+    for row in range(len(errors)):
+        for i in range(errors.shape[1]):
+            for c in range(errors.shape[2]):
+                error = errors[row, i, c]
+                means[row, c] += share * error if error == error else np.float32(0)

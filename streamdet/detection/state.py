@@ -1,0 +1,124 @@
+"""The per-key state of detection: columns of the key table, as the compiled loops see them.
+
+Readings are held as z = (reading - level) / scale, with the key's own level and scale. Those change
+only between epochs of a key, and all state in z units is converted when they do.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdet.detection.keytable import KeyTable
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Slots = NDArray[np.int32]
+
+# Rows of `counts`.
+AGE = 0  # readings since the key began, or began anew
+UNBROKEN = 1  # readings since the last gap
+LAST_TIME = 2  # ns
+PACE = 3  # the longest recent step in time, ns
+RENEW = 4  # 1 when the key is to begin anew at the end of its epoch
+EPISODE = 5  # readings since the key turned abnormal; 0 while it is normal
+EPISODE_TIME = 6  # ns
+CALM = 7  # normal readings in a row within the episode
+RAISED = 8  # 1 while the episode has an open alert
+BLOCK = 9  # readings in the envelope's pending block
+BORN = 10  # ns of the first reading that the calendar saw
+QUARTER = 11  # the quarter of an hour that the calendar has looked up
+ROOM = 12  # scratch
+COUNTS = 13
+
+# Rows of `units`, in sensor units.
+LEVEL, SCALE, CALENDAR_ORIGIN, CALENDAR_UNIT = range(4)
+
+# Rows of `recent`, in z units. Those before STEP are levels, and the rest are differences.
+SPANS = (8, 32, 128)  # readings that the window statistics cover
+LAST, BEFORE_LAST, FORECAST = range(3)
+MEAN = 3  # this and the next four have one row for each span
+HIGH, EARLIER_HIGH, LOW, EARLIER_LOW = 6, 9, 12, 15
+STEP = 18  # mean distance between successive readings
+DEVIATION = 19  # one row for each span
+BIAS, SLOW_BIAS, ERROR, SLOW_ERROR, RELATION, OFF_DAY, OFF_WEEK = range(22, 29)
+PRESENT = 29  # readings in a row that were not missing; this and later rows have no unit
+SIDE = 30  # the sign with which the current excursion began
+RECENT = 31
+
+# Rows of `baseline`: what the key's normal readings have shown.
+WEIGHT, SUM, SQUARES, STEPS, ERRORS, FAST_MOTION, SLOW_MOTION = range(7)
+NOISE, ROUGHNESS, WANDER = range(7, 10)
+TERMS = 4  # of the linear correction to the forecast
+COEFFICIENT = 10  # one row for each term
+MOMENT = COEFFICIENT + TERMS  # one row for each term
+GRAM = MOMENT + TERMS  # one row for each pair of terms
+BASELINE = GRAM + TERMS * TERMS
+MAX_RELATED = 64  # with more columns than this, their covariance is not kept
+
+# Rows of `envelope`, in each signal's unit. Those before USUAL are positions, the rest sizes.
+CENTRE, TOP, BOTTOM, BLOCK_TOP, BLOCK_BOTTOM, BLOCK_SUM, USUAL, BLOCK_COUNT, BLOCKS = range(9)
+GAIN_UP, GAIN_DOWN = 9, 10
+ENVELOPE = 11
+
+# Rows of `tail`.
+THRESHOLD, READINGS, SEEN, PEAK, EARLIER_PEAK, RISING, EPISODE_PEAK, VARIANCE, ODDNESS = range(9)
+TAIL = 9
+BINS = 64
+
+HOURS = 168
+NEVER_SEEN = -128
+
+
+class State(NamedTuple):
+    counts: Integers  # [keys, COUNTS]
+    units: Doubles  # [keys, 4, columns]
+    recent: Floats  # [keys, RECENT, columns]
+    ring: Floats  # [keys, readings in a window and its target, columns] z; NaN where missing
+    lstm: Floats  # [keys, 2, hidden] the forecaster's h and c
+    baseline: Floats  # [keys, BASELINE, columns]
+    covariance: Floats  # [keys, 2, related, related] sums of products; regression on the others
+    envelope: Floats  # [keys, ENVELOPE, signals * columns]
+    tail: Doubles  # [keys, TAIL]
+    peaks: Floats  # [keys, BINS] histogram of the peaks of normal scores
+    week: NDArray[np.int8]  # [keys, HOURS or 0, 2, columns] lowest and highest, in calendar units
+    hour: Floats  # [keys, 6, columns] lowest and highest: by day, by week, and so far this hour
+
+    @classmethod
+    def of(cls, table: KeyTable) -> "State":
+        return cls._make(table[name] for name in cls._fields)
+
+
+class Shape(NamedTuple):
+    columns: int
+    signals: int
+    ring: int
+    hidden: int
+    timed: bool
+
+
+def add_state(table: KeyTable, shape: Shape) -> None:
+    """Give every key the state of a new one."""
+    columns, signals, ring, hidden, timed = shape
+    related = columns if 1 < columns <= MAX_RELATED else 0
+    table.add("counts", (COUNTS,), np.int64)
+    table.add("units", (4, columns), np.float64, np.nan)
+    table.add("recent", (RECENT, columns), np.float32)
+    table.add("ring", (ring, columns), np.float32)
+    table.add("lstm", (2, hidden), np.float32)
+    table.add("baseline", (BASELINE, columns), np.float32)
+    table.add("covariance", (2, related, related), np.float32)
+    table.add("envelope", (ENVELOPE, signals * columns), np.float32)
+    table.add("tail", (TAIL,), np.float64)
+    table.add("peaks", (BINS,), np.float32)
+    table.add("week", (HOURS if timed and columns else 0, 2, columns), np.int8, NEVER_SEEN)
+    table.add("hour", (6, columns), np.float32, np.nan)
+
+
+def renew(table: KeyTable, slots: list[int]) -> None:
+    """Let keys learn what is normal afresh. They keep their calendar and their threshold."""
+    for column in ("recent", "lstm", "baseline", "covariance", "envelope"):
+        table[column][slots] = 0
+    table["units"][slots, :CALENDAR_ORIGIN] = np.nan
+    table["counts"][slots, :BORN] = 0
