@@ -82,7 +82,7 @@ class InputConfig(Section):
     registry: str | None = Field(None, pattern=r"^https?://[^@\s]+$")
     """The URL of a Confluent schema registry, without credentials."""
     registry_auth: SecretStr | None = None
-    """`user:password` for the registry. `${NAME}` reads the environment."""
+    """`user:password` for the registry. `${NAME}` reads the environment, `${file:PATH}` a file."""
     schemas: Path | dict[int, Path] | None = None
     """An Avro schema file, or files by schema id. Beside `registry`, one file is the reader's."""
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from streamdet.config.input import InputConfig
 from streamdet.errors import InputError
@@ -23,11 +23,12 @@ from streamdet.records.limits import MAX_FIELDS, MAX_RECORD_BYTES
 from streamdet.records.names import listing
 from streamdet.records.register import Register
 from streamdet.records.schemas import Wait
-from streamdet.records.survey import Survey, survey
+from streamdet.records.survey import TOPIC_DEFAULTS, Survey, survey
 from streamdet.records.times import TimeParser
 from streamdet.records.wire import Wire
 
 _ABSENT = float("nan")  # told from a NaN in a record by its identity
+_SAMPLE_READINGS = 20_000
 _KAFKA_TIME = TimeParser("ms", "UTC")
 
 
@@ -113,7 +114,7 @@ class Decoder:
 
     def _parse(
         self, payloads: Sequence[bytes | None], reasons: dict[int, str]
-    ) -> tuple[list[Any], np.typing.NDArray[np.intp]]:
+    ) -> tuple[list[Any], NDArray[np.intp]]:
         """The rows, and how many each record gave."""
         rows: list[Any] = []
         sizes = np.ones(len(payloads), np.intp)
@@ -141,7 +142,7 @@ class Decoder:
             place += 1
         return rows, sizes
 
-    def _keys(self, keys: Sequence[bytes | None]) -> tuple[list[str], np.typing.NDArray[np.int32]]:
+    def _keys(self, keys: Sequence[bytes | None]) -> tuple[list[str], NDArray[np.int32]]:
         raw, index = values.distinct(keys)
         names, merged = values.distinct(list(map(self._wire.key, raw)))
         return names, merged[index]
@@ -152,8 +153,7 @@ def infer_layout(
 ) -> Survey:
     """Which fields of a topic's records are what. Raises InputError if none can be used."""
     sample = sample_fields(settings, [record[1] for record in records], wait)
-    defaults = "the record's key", "the record's timestamp"
-    return survey(sample, settings, Register.of(settings), None, defaults)
+    return survey(sample, settings, Register.of(settings), None, TOPIC_DEFAULTS)
 
 
 def sample_fields(
@@ -185,6 +185,3 @@ def sample_fields(
         name: blank.clone().scatter(list(column), values.text(list(column.values())))
         for name, column in cells.items()
     }
-
-
-_SAMPLE_READINGS = 20_000

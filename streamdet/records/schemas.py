@@ -4,7 +4,6 @@ import base64
 import http.client
 import json
 import logging
-import os
 import time
 import urllib.error
 import urllib.parse
@@ -16,6 +15,7 @@ from typing import Any
 import fastavro
 
 from streamdet.config.input import InputConfig
+from streamdet.config.references import expand
 from streamdet.errors import ConfigError
 from streamdet.records.decoded import Malformed, quote
 from streamdet.records.limits import MAX_DEPTH, MAX_RECORD_BYTES
@@ -37,6 +37,8 @@ class Schemas:
     def __init__(self, settings: InputConfig, wait: Wait) -> None:
         self._settings = settings
         self._wait = wait
+        login = settings.registry_auth
+        self._login = expand("input.registry_auth", login.get_secret_value()) if login else ""
         self._refused: dict[int, tuple[float, str]] = {}  # until when, and why
         files = settings.schemas
         self._known = {i: _load(p) for i, p in files.items()} if isinstance(files, dict) else {}
@@ -81,9 +83,8 @@ class Schemas:
     def _get(self, path: str) -> dict[str, Any]:
         url = f"{str(self._settings.registry).rstrip('/')}/{path}"
         request = urllib.request.Request(url)
-        if self._settings.registry_auth:
-            secret = os.path.expandvars(self._settings.registry_auth.get_secret_value())
-            token = base64.b64encode(secret.encode()).decode()
+        if self._login:
+            token = base64.b64encode(self._login.encode()).decode()
             request.add_unredirected_header("Authorization", f"Basic {token}")
         pause = 0.25
         while True:

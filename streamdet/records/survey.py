@@ -18,6 +18,7 @@ from streamdet.records.register import Register
 from streamdet.records.values import Decimal
 
 SAMPLE_ROWS = 10_000
+TOPIC_DEFAULTS = "the record's key", "the record's timestamp"
 
 Sampled = Mapping[str, pl.Series]
 
@@ -46,6 +47,10 @@ class Survey:
     key: str = "none"  # where keys and times come from, in words
     time: str = "none"
     left_out: Mapping[str, str] = field(default_factory=dict)  # why, by field
+
+    @classmethod
+    def of_topic(cls, layout: Layout, settings: InputConfig) -> "Survey":
+        return cls(layout, settings.key or TOPIC_DEFAULTS[0], settings.time or TOPIC_DEFAULTS[1])
 
     def describe(self) -> str:
         """Which fields were taken as what, on a few lines."""

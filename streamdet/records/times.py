@@ -18,8 +18,8 @@ from streamdet.records.values import Column, is_missing, text
 LATEST = 7_258_118_400 * 10**9  # the year 2200
 EARLIEST = -1_893_456_000 * 10**9  # 1910: the difference of any two times fits in an int64
 
-_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_EXCEL_EPOCH = 25569  # 1970-01-01, in days
+UNIT_NS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+EXCEL_EPOCH = 25569  # 1970-01-01, in days
 
 _ISO = (
     "%+",
@@ -75,10 +75,10 @@ class TimeParser:
 
     def epochs(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """Integers or floats. With no unit given, its size tells each value's unit."""
-        scale: Any = _NS.get(self._unit, 10**9)
+        scale: Any = UNIT_NS.get(self._unit, 10**9)
         with np.errstate(all="ignore"):
             if self._unit == "excel":
-                values = np.round((values.astype(np.float64) - _EXCEL_EPOCH) * 86400, 3)
+                values = np.round((values.astype(np.float64) - EXCEL_EPOCH) * 86400, 3)
             rough = values.astype(np.float64)
             if self._unit == "auto":
                 scale = 1000 ** (3 - np.searchsorted([1e11, 1e14, 1e17], np.abs(rough), "right"))
@@ -133,7 +133,7 @@ class TimeParser:
             moments = moments.cast(pl.Datetime("ms"))
         dtype = moments.dtype
         assert isinstance(dtype, pl.Datetime)
-        scale = _NS[dtype.time_unit]
+        scale = UNIT_NS[dtype.time_unit]
         ticks = moments.to_physical().fill_null(NO_TIME).to_numpy()
         valid = (ticks >= EARLIEST // scale) & (ticks < LATEST // scale)
         times = np.where(valid, ticks * scale, NO_TIME)

@@ -1,0 +1,7 @@
+# Set-A (ABCDE), Noise: no fault, so any alert is false.
+pattern: set-a
+keys: 20
+rate: 1000  # records a second, of all keys together
+seed: 1
+phases:
+  - {subset: noise, steps: 3000}

@@ -1,0 +1,128 @@
+"""The Detector over a finite run of batches, training itself on the first rows if need be."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from streamdet.config import Config
+from streamdet.detection.controls import Arm, Flush
+from streamdet.detection.detector import Detector
+from streamdet.detection.sample import Sample, leading_rows
+from streamdet.detection.verdicts import Fate, Verdicts
+from streamdet.models.model import Model
+from streamdet.records.batch import Batch, Layout
+
+Progress = Callable[[str, float], None]
+
+_LEAST_PIECE, _LARGEST_PIECE = 500, 50_000
+
+
+class Backtest:
+    """Rows that trained the model are reported as warming up: it never judges them."""
+
+    def __init__(
+        self,
+        config: Config,
+        layout: Layout,
+        model: Model | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.model = model  # or the one trained, once `run` has yielded
+        self.training_rows = 0
+        self.fates: Counter[Fate] = Counter()
+        self._config, self._layout, self._progress = config, layout, progress
+
+    def run(self, batches: Iterable[Batch]) -> Iterator[Verdicts]:
+        """Settle every row. Offsets must not decrease."""
+        for verdicts in self._steps(_Rows(batches)):
+            counts = np.bincount(verdicts.fate, minlength=len(Fate)).tolist()
+            self.fates.update(dict(zip(Fate, counts, strict=True)))
+            yield verdicts
+
+    def _steps(self, rows: "_Rows") -> Iterator[Verdicts]:
+        nothing, end = Batch.empty(self._layout), 0
+        armed = self.model is not None
+        self.model = self.model or self._train(rows)
+        detector = Detector(self.model, self._config, armed=armed)
+        for batch in rows.take(self.training_rows):
+            end = int(batch.offset[-1]) + 1
+            yield detector.step(batch)
+        for batch in rows.take(None):
+            end = int(batch.offset[-1]) + 1
+            yield detector.step(batch, () if armed else [Arm(int(batch.offset[0]))])
+            armed = True
+        yield detector.step(nothing, [Flush(end)])
+
+    def _train(self, rows: "_Rows") -> Model:
+        """Leaves the rows that it read to be taken again."""
+        config = self._config
+        sample, read = Sample(config, self._layout), []
+        for piece in rows.pieces():
+            sample.add(piece)
+            read.append(piece)
+            if sample.full:
+                break
+        if config.training.rows == "auto":
+            read += rows.take(sample.rows)
+            if sum(map(len, read)) < 2 * sample.rows:  # too little would be left to judge
+                leading = _Rows(read).take(leading_rows(config, self._layout, read))
+                sample = _sample_of(leading, config, self._layout)
+        rows.put_back(read)
+        self.training_rows = sample.rows
+        return _train(sample, config, self._progress)
+
+
+def train_on(
+    batches: Iterable[Batch], config: Config, layout: Layout, progress: Progress | None = None
+) -> Model:
+    """A model from a bounded sample of all the rows, or of the leading `training.rows`."""
+    return _train(_sample_of(batches, config, layout), config, progress)
+
+
+def _sample_of(batches: Iterable[Batch], config: Config, layout: Layout) -> Sample:
+    sample = Sample(config, layout)
+    for piece in _Rows(batches).pieces():
+        sample.add(piece)
+        if config.training.rows != "auto" and sample.full:
+            break
+    return sample
+
+
+def _train(sample: Sample, config: Config, progress: Progress | None) -> Model:
+    from streamdet.detection.training import train  # torch takes seconds to import
+
+    return train(sample, config, progress)
+
+
+class _Rows:
+    """Batches that can be cut at any row, so that no decision depends on how they came."""
+
+    def __init__(self, batches: Iterable[Batch]) -> None:
+        self._source = iter(batches)
+        self._ahead: deque[Batch] = deque()
+
+    def take(self, count: int | None) -> Iterator[Batch]:
+        """The next rows, or all that are left. No batch is empty."""
+        while count != 0:
+            batch = self._ahead.popleft() if self._ahead else next(self._source, None)
+            if batch is None:
+                return
+            if count is not None:
+                if len(batch) > count:
+                    self._ahead.appendleft(batch[count:])
+                    batch = batch[:count]
+                count -= len(batch)
+            if len(batch):
+                yield batch
+
+    def pieces(self) -> Iterator[Batch]:
+        """Batches cut at fixed rows, each up to a twentieth of all before it."""
+        taken = 0
+        while parts := list(self.take(min(max(_LEAST_PIECE, taken // 20), _LARGEST_PIECE))):
+            piece = Batch.join(parts)
+            taken += len(piece)
+            yield piece
+
+    def put_back(self, batches: list[Batch]) -> None:
+        self._ahead.extendleft(reversed(batches))

@@ -1,0 +1,99 @@
+"""`streamdet detect`."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from streamdet.cli.console import progress_bars, say, say_losses
+from streamdet.cli.options import ConfigFile, Settings
+
+if TYPE_CHECKING:
+    from streamdet.detection.alerts import Alert
+    from streamdet.detection.verdicts import Fate
+
+_SHOWN = 20
+
+
+def command(
+    file: Annotated[
+        Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet, gzipped or not; - is stdin.")
+    ],
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each row.")
+    ] = None,
+    alerts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the alerts as JSON Lines.")
+    ] = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+) -> None:
+    """Run the detector over a file. With no model, it trains on the first rows."""
+    from streamdet.backtest import Backtest
+    from streamdet.config import load_config
+    from streamdet.models.model import Model
+    from streamdet.outputs import Scores, open_output, write_alerts
+    from streamdet.records import open_file
+
+    loaded = load_config(config, settings or ())
+    model = Model.load(loaded.model.path) if loaded.model.path else None
+    spared = [file, config, loaded.model.path, loaded.input.static_table]
+    shown: list[Alert] = []
+    incidents = 0
+    with ExitStack() as stack:
+        reader = stack.enter_context(open_file(file, loaded.input, model.layout if model else None))
+        say(reader.survey.describe())
+        score_file = stack.enter_context(open_output(scores, spared)) if scores else None
+        alert_file = stack.enter_context(open_output(alerts, [*spared, scores])) if alerts else None
+        table = stack.enter_context(closing(Scores()))
+        with progress_bars() as bars:
+            backtest = Backtest(loaded, reader.layout, model, bars)
+            for verdicts in backtest.run(bars.reading(reader)):
+                opened = [alert for alert in verdicts.alerts if alert.status == "open"]
+                shown += opened[: _SHOWN - len(shown)]
+                incidents += len(opened)
+                if score_file:
+                    table.add(verdicts)
+                if alert_file:
+                    write_alerts(verdicts.alerts, alert_file)
+        if score_file:
+            table.write(score_file, reader.rows)
+    say_losses(reader)
+    if backtest.training_rows:
+        say(f"trained on the first {backtest.training_rows:,} rows, which are not judged")
+    _say_fates(reader.rows, backtest.fates)
+    show = say if Path("-") in (scores, alerts) else print
+    for alert in shown:
+        show(_line(alert))
+    more = f"; the first {_SHOWN} are shown" if incidents > _SHOWN else ""
+    show(f"{incidents:,} incident{'' if incidents == 1 else 's'}{more}")
+
+
+def _say_fates(rows: int, fates: Mapping["Fate", int]) -> None:
+    from streamdet.detection.verdicts import Fate
+
+    parts = [f"{n:,} {fate.name.lower().replace('_', ' ')}" for fate, n in fates.items() if n]
+    say(f"{rows:,} rows: {', '.join(parts)}")
+    if fates[Fate.LATE] * 20 > rows:
+        say("warning: many rows are out of order: sort the file, or set input.key or input.reorder")
+    if fates[Fate.OVERFLOW]:
+        say("warning: the file has more keys than keys.limit, and the rest were not judged")
+    if not fates[Fate.JUDGED]:
+        say("warning: no row was judged")
+
+
+def _line(alert: "Alert") -> str:
+    from streamdet.records.names import listing
+
+    def value(reading: float | str | None) -> str:
+        return f"{reading:.6g}" if isinstance(reading, float) else listing([str(reading)])
+
+    blamed = [
+        f"{listing([blame.name])} {value(blame.observed)} (expected {value(blame.expected)})"
+        for blame in alert.channels[:2]
+    ]
+    score = alert.kind if alert.score is None else f"score {alert.score:.1f}"
+    parts = f"row {alert.source.offset}", alert.time, listing([alert.key]), score, ", ".join(blamed)
+    return "  ".join(filter(None, parts))
