@@ -1,6 +1,8 @@
 """`streamdet demo`."""
 
+from contextlib import closing
 from itertools import groupby
+from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +10,7 @@ import typer
 
 from streamdet.cli.console import progress_bars
 from streamdet.cli.options import ConfigFile, Settings
+from streamdet.cli.source_options import REPORT
 
 if TYPE_CHECKING:
     from streamdet.replay.demo import Outcome
@@ -25,24 +28,30 @@ def command(
     scenario: Annotated[
         str, typer.Argument(help="A built-in scenario, such as set-a-abnoise, or a YAML file.")
     ] = "set-c-abnormal",
+    report: Annotated[Path, REPORT] = Path("demo-report.html"),
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
     """Run NATO streams through the whole pipeline, with no broker, and show what was caught."""
     from streamdet.config import load_config
+    from streamdet.outputs import open_output
     from streamdet.replay.demo import run_demo
     from streamdet.replay.scenario import load_scenario
+    from streamdet.reporting.report import Report
 
     loaded, chosen = load_config(config, settings or ()), load_scenario(scenario)
     print(f"{chosen.keys} keys repeat {chosen.pattern} for {chosen.steps:,} steps.", flush=True)
-    with progress_bars() as bars:
-        outcome = run_demo(chosen, loaded, bars)
+    with closing(Report(f"demo of {scenario}", chosen.layout)) as page, progress_bars() as bars:
+        outcome = run_demo(chosen, loaded, bars, page.add)
+        with open_output(report, [Path(scenario), config, loaded.model.path]) as file:
+            page.write(file)
     print(f"Trained on {outcome.training_rows:,} records, then judged {outcome.judged_rows:,}.")
     if outcome.injected:
         _print_phases(outcome, chosen.keys)
     if outcome.injected and outcome.injected[0].first_row < outcome.training_rows:
         print("Faults began during training: lengthen the first phase, or lower training.rows.")
     _print_alerts(outcome)
+    print(f"Open {report} in a browser to see the readings, scores and incidents.")
     injected, caught = len(outcome.injected), len(outcome.caught)
     false = len(outcome.false)
     print(f"\ninjected {injected}, caught {caught}, missed {injected - caught}, false {false}")

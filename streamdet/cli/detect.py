@@ -9,6 +9,7 @@ import typer
 
 from streamdet.cli.console import progress_bars, say, say_losses
 from streamdet.cli.options import ConfigFile, Settings
+from streamdet.cli.source_options import REPORT, File, Since, Until
 
 if TYPE_CHECKING:
     from streamdet.detection.alerts import Alert
@@ -18,24 +19,26 @@ _SHOWN = 20
 
 
 def command(
-    file: Annotated[
-        Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet, gzipped or not; - is stdin.")
-    ],
+    file: File = None,
     scores: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a CSV with a row for each row.")
     ] = None,
     alerts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the alerts as JSON Lines.")
     ] = None,
+    report: Annotated[Path | None, REPORT] = None,
+    since: Since = None,
+    until: Until = None,
     config: ConfigFile = None,
     settings: Settings = None,
 ) -> None:
-    """Run the detector over a file. With no model, it trains on the first rows."""
+    """Run the detector over a file or the topic's history. It commits and publishes nothing."""
     from streamdet.backtest import Backtest
     from streamdet.config import load_config
     from streamdet.models.model import Model
     from streamdet.outputs import Scores, open_output, write_alerts
-    from streamdet.records import open_file
+    from streamdet.reporting.report import Report
+    from streamdet.sources import open_source
 
     loaded = load_config(config, settings or ())
     model = Model.load(loaded.model.path) if loaded.model.path else None
@@ -43,11 +46,15 @@ def command(
     shown: list[Alert] = []
     incidents = 0
     with ExitStack() as stack:
-        reader = stack.enter_context(open_file(file, loaded.input, model.layout if model else None))
+        layout = model.layout if model else None
+        reader = stack.enter_context(open_source(file, loaded, layout, since, until))
         say(reader.survey.describe())
         score_file = stack.enter_context(open_output(scores, spared)) if scores else None
         alert_file = stack.enter_context(open_output(alerts, [*spared, scores])) if alerts else None
+        spared += [scores, alerts]
+        page_file = stack.enter_context(open_output(report, spared)) if report else None
         table = stack.enter_context(closing(Scores()))
+        page = stack.enter_context(closing(Report(Path(reader.name).name, reader.layout)))
         with progress_bars() as bars:
             backtest = Backtest(loaded, reader.layout, model, bars)
             for verdicts in backtest.run(bars.reading(reader)):
@@ -58,13 +65,17 @@ def command(
                     table.add(verdicts)
                 if alert_file:
                     write_alerts(verdicts.alerts, alert_file)
+                if page_file:
+                    page.add(verdicts)
         if score_file:
             table.write(score_file, reader.rows)
+        if page_file:
+            page.write(page_file)
     say_losses(reader)
     if backtest.training_rows:
         say(f"trained on the first {backtest.training_rows:,} rows, which are not judged")
     _say_fates(reader.rows, backtest.fates)
-    show = say if Path("-") in (scores, alerts) else print
+    show = say if Path("-") in (scores, alerts, report) else print
     for alert in shown:
         show(_line(alert))
     more = f"; the first {_SHOWN} are shown" if incidents > _SHOWN else ""

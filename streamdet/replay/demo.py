@@ -1,14 +1,14 @@
 """A scenario through the whole pipeline, and its alerts held against the truth."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from streamdet.backtest import Backtest, Progress
 from streamdet.config import Config
 from streamdet.config.input import InputConfig
 from streamdet.detection.alerts import Alert
-from streamdet.detection.verdicts import Fate
+from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
 from streamdet.models.model import Model
 from streamdet.records import Batch, Decoder
@@ -27,7 +27,12 @@ class Outcome:
     judged_rows: int
 
 
-def run_demo(scenario: Scenario, config: Config, progress: Progress) -> Outcome:
+def run_demo(
+    scenario: Scenario,
+    config: Config,
+    progress: Progress,
+    watch: Callable[[Verdicts], None] = lambda _: None,
+) -> Outcome:
     """The scenario names its own fields, so the config's `input` section is not used."""
     config = config.model_copy(update={"input": _FIELDS})
     model = Model.load(config.model.path) if config.model.path else None
@@ -37,6 +42,7 @@ def run_demo(scenario: Scenario, config: Config, progress: Progress) -> Outcome:
     alerts: list[Alert] = []
     for verdicts in backtest.run(_through_json(scenario)):
         alerts += verdicts.alerts
+        watch(verdicts)
         progress("detecting", backtest.fates.total() / (scenario.keys * scenario.steps))
     assert backtest.model is not None
     grace = 2 * backtest.model.facts.window * scenario.keys
