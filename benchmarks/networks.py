@@ -1,6 +1,6 @@
 """The fused kernels against the same network on other runtimes, side by side.
 
-    python -m benchmarks.networks [--threads 1] [--tables reference shapes heads gpu]
+    python -m benchmarks.networks [--threads 1] [--tables reference shapes heads accuracy gpu]
 
 Weights are random, since no timing depends on them. Contenders take turns, and each one's best
 round counts. Every contender's output is first checked against the torch modules in float64.
@@ -19,9 +19,10 @@ from benchmarks.markdown import print_table
 from benchmarks.runtimes import PEERS, in_chunks, torch_graph
 from streamdet.models.executor import Estimate, Network
 from streamdet.models.executors import make_executor
+from streamdet.models.kernels.cpu.codegen import DEPTH, LANES, ROWS
 from streamdet.models.kernels.cpu.executor import CpuExecutor
 from streamdet.models.kernels.cpu.matrices import blank
-from streamdet.models.kernels.cpu.simd import DEPTH, LANES, ROWS, accumulate, fma, store, zeros
+from streamdet.models.kernels.cpu.simd import accumulate, fma, store, zeros
 from tests.kernels.oracle import (
     assert_close,
     fresh_state,
@@ -151,6 +152,19 @@ def heads(threads: int) -> None:
     )
 
 
+def accuracy(threads: int) -> None:
+    x = random_rows(REFERENCE, 64)
+    true = true_estimate(REFERENCE, x)
+    contenders = {"streamdet": CpuExecutor(REFERENCE, True, threads).estimate}
+    contenders |= {name: peer(REFERENCE, True, len(x), threads) for name, peer in PEERS.items()}
+    errors = [np.sqrt(np.square(run(x)[0] - true.expected).mean()) for run in contenders.values()]
+    noise = np.sqrt(true.variance.mean() / len(REFERENCE.masks[0]))
+    print_table(
+        ["", *contenders, "Monte Carlo noise"],
+        [["RMS error of the mean", *(f"{error:.0e}" for error in (*errors, noise))]],
+    )
+
+
 def gpu(threads: int) -> None:
     """Kernels are timed as CUDA graphs on data that is already there, so launches cost neither."""
     if not torch.cuda.is_available():
@@ -180,7 +194,7 @@ def gpu(threads: int) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (reference, shapes, heads, gpu)}
+    tables = {table.__name__: table for table in (reference, shapes, heads, accuracy, gpu)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1, help="for every CPU contender")
     parser.add_argument("--tables", nargs="+", choices=tables, default=tables)

@@ -4,8 +4,11 @@ import platform
 
 import numpy as np
 import pytest
+import torch
 
+from streamdet.models.kernels.cpu.codegen import LANES
 from streamdet.models.kernels.cpu.executor import CpuExecutor
+from streamdet.models.kernels.modules import build_module
 from tests.kernels.oracle import (
     assert_close,
     assert_same,
@@ -31,6 +34,26 @@ def test_rounding_errors_do_not_build_up_over_a_long_stream():
     x, slots = random_rows(FORECASTER, 5000), np.zeros(5000, np.int32)
     got = CpuExecutor(FORECASTER, True).forecast(x, slots, fresh_state(FORECASTER, 1))
     assert_close(got, true_forecast(FORECASTER, x, slots))
+
+
+def test_a_trained_networks_error_is_far_inside_its_monte_carlo_noise():
+    network = random_network("bottleneck", 8, 32, 32, backwards=True)
+    phases = np.random.default_rng(0).uniform(0, 7, (32, 1, 1))
+    x = np.sin(phases + np.arange(32)[:, None] / np.arange(2, 10)).astype(np.float32)
+    module = build_module(network).requires_grad_().train()
+    optimiser, target = torch.optim.Adam(module.parameters(), 0.02), torch.tensor(x)
+    for _ in range(150):
+        masks = [torch.dropout(torch.ones(32, *shape), 0.1, True) for shape in module.mask_shapes]
+        optimiser.zero_grad()
+        (module(target, masks) - target).square().mean().backward()
+        optimiser.step()
+    network.weights.update({name: w.numpy() for name, w in module.state_dict().items()})
+
+    got, true = CpuExecutor(network, True).estimate(x), true_estimate(network, x)
+    assert np.square(true.expected - x).mean() < 0.05
+    assert_close(got, true)
+    noise = np.sqrt(true.variance.mean() / len(network.masks[0]))
+    assert np.sqrt(np.square(got.expected - true.expected).mean()) < noise / 100
 
 
 def test_a_saturated_forget_gate_never_makes_a_cell_grow():
@@ -72,8 +95,6 @@ def test_arguments_that_would_reach_outside_an_array_are_refused(channels, slots
 
 
 def check_every_kind(lanes):
-    from streamdet.models.kernels.cpu.simd import LANES
-
     assert lanes == LANES
     for network in (
         random_network("bottleneck", 19, 21, 5, passes=7),

@@ -10,6 +10,7 @@ import numpy as np
 
 from streamdet.jit import loop
 from streamdet.models.executor import Floats, Network
+from streamdet.models.kernels.cpu.codegen import LANES
 from streamdet.models.kernels.cpu.matrices import (
     TALL,
     Drops,
@@ -22,7 +23,7 @@ from streamdet.models.kernels.cpu.matrices import (
     sparse,
     summarise,
 )
-from streamdet.models.kernels.cpu.simd import copy_row
+from streamdet.models.kernels.cpu.simd import copy_row, load, store
 from streamdet.models.kernels.passes import scoring_masks
 
 
@@ -84,7 +85,11 @@ def run(net: Weights, work: Scratch, x: Floats, expected: Floats, variance: Floa
             copy_row(work.rows, i, 0, x, start + i, 0, features)
         affine(work.rows, count, net.first, work.shared)
         for i in range(count):
-            drop_inputs(work.rows, work.shared, i, net.first, net.on_input, 0, work.values)
+            for j in range(0, work.shared.shape[1], LANES):
+                shared = load(work.shared, i, j, 1)
+                for each in range(len(work.values)):
+                    store(work.values, each, j, shared)
+            drop_inputs(work.rows, i, net.first, net.on_input, 0, work.values)
             for depth in range(len(net.layers)):
                 apply_masks(work.values, 0.0, net.masks[depth], work.masked)
                 affine(work.masked, len(work.values), net.layers[depth], work.values)

@@ -7,9 +7,18 @@ from numpy.typing import NDArray
 
 from streamdet.jit import loop
 from streamdet.models.executor import Floats, Network
-from streamdet.models.kernels.cpu.lstm import Cells, Lstm, advance, blank_cells, pack_lstm
+from streamdet.models.kernels.cpu.codegen import LANES
+from streamdet.models.kernels.cpu.lstm import (
+    ONE,
+    Cells,
+    Lstm,
+    activate,
+    blank_cells,
+    pack_lstm,
+    recur,
+)
 from streamdet.models.kernels.cpu.matrices import TALL, affine, blank, linear, padded
-from streamdet.models.kernels.cpu.simd import LANES, copy_row, fma, load, store, total, zeros
+from streamdet.models.kernels.cpu.simd import copy_row, fma, load, store, total, zeros
 from streamdet.models.kernels.passes import closed_form
 
 
@@ -75,8 +84,11 @@ def run(
             copy_row(readings, i, 0, x, start + i, 0, channels)
             copy_row(cells.h, i, 0, state, slots[start + i], 0, hidden)
             copy_row(cells.c, i, 0, state, slots[start + i], hidden, hidden)
-        affine(readings, count, net.encoder.inward, cells.drive)
-        advance(net.encoder, cells, count, False)
+        for j in range(0, cells.h.shape[1], LANES):
+            store(cells.rounded, 0, j, load(cells.h, 0, j, TALL) * ONE)
+        affine(readings, count, net.encoder.inward, cells.gates)
+        recur(net.encoder, cells.gates, cells, count, False)
+        activate(cells, count, False)
         affine(cells.h, count, net.output, outputs)
         affine(cells.h, count, net.spread, spreads)
         for j in range(0, outputs.shape[1], LANES):

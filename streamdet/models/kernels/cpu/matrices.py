@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from streamdet.jit import loop
 from streamdet.models.executor import Floats
+from streamdet.models.kernels.cpu.codegen import LANES
 from streamdet.models.kernels.cpu.simd import (
-    LANES,
     accumulate,
     at_least,
     fma,
+    inlined,
     load,
     store,
     total,
@@ -67,7 +67,7 @@ def sparse(masks: Floats) -> tuple[float, Drops]:
     return usual, Drops(starts.astype(index), passes.astype(index), inputs.astype(index), entries)
 
 
-@loop
+@inlined
 def affine(x: Floats, rows: int, layer: Floats, y: Floats) -> None:
     """`y = x @ weights + bias` on the leading rows."""
     inputs = len(layer) - 1
@@ -79,16 +79,10 @@ def affine(x: Floats, rows: int, layer: Floats, y: Floats) -> None:
             store(y, i, j, tile)
 
 
-@loop
-def drop_inputs(
-    x: Floats, shared: Floats, row: int, layer: Floats, drops: Drops, step: int, y: Floats
-) -> None:
-    """Every pass's first layer: `shared[row]`, which drops nothing, less what the pass drops."""
+@inlined
+def drop_inputs(x: Floats, row: int, layer: Floats, drops: Drops, step: int, y: Floats) -> None:
+    """Each pass's row of `y` holds `layer` on all of `x[row]`: take out what that pass drops."""
     width = layer.shape[1]
-    for j in range(0, width, LANES):
-        tile = load(shared, row, j, 1)
-        for i in range(len(y)):
-            store(y, i, j, tile)
     for entry in range(drops.starts[step], drops.starts[step + 1]):
         i, k = drops.passes[entry], drops.inputs[entry]
         change = drops.changes[entry] * x[row, k]
@@ -96,7 +90,7 @@ def drop_inputs(
             store(y, i, j, fma(load(layer, k, j, 1), change, load(y, i, j, 1)))
 
 
-@loop
+@inlined
 def apply_masks(x: Floats, floor: float, masks: Floats, y: Floats) -> None:
     """`y = maximum(x, floor) * masks`"""
     for j in range(0, masks.shape[1], LANES):
@@ -104,7 +98,7 @@ def apply_masks(x: Floats, floor: float, masks: Floats, y: Floats) -> None:
             store(y, i, j, at_least(load(x, i, j, TALL), floor) * load(masks, i, j, TALL))
 
 
-@loop
+@inlined
 def summarise(y: Floats, passes: int, bayesian: bool, expected: Floats, row: int) -> float:
     """Write `expected[row]` from a row of `y` for each pass. Returns the sum of the variances."""
     share = 1 / passes
