@@ -16,9 +16,11 @@ import polars as pl
 from kafka import KafkaConsumer, TopicPartition, errors
 
 from benchmarks import stream
+from streamdet.cli import app
 from streamdet.config import Config, load_config
 from streamdet.kafka import clients, topics
 from streamdet.kafka.background import in_background
+from streamdet.kafka.daemon import Daemon
 from streamdet.kafka.reader import Reader
 
 PATIENCE = 150.0  # seconds
@@ -42,11 +44,15 @@ def command(name: str, settings: dict[str, Any], *arguments: Any) -> list[str]:
     return [sys.executable, "-m", "streamdet", name, *map(str, arguments), *flags]
 
 
+def invoke(name: str, settings: dict[str, Any], *arguments: Any) -> None:
+    """Run a command in this process."""
+    assert not app(command(name, settings, *arguments)[3:], standalone_mode=False)
+
+
 def train_model(frame: pl.DataFrame, folder: Path, **settings: Any) -> Path:
     data, model = folder / "training.csv", folder / "model.safetensors"
     frame.write_csv(data)
-    train = command("train", stream.SETTINGS | settings, data, "--out", model)
-    subprocess.run(train, check=True, capture_output=True)
+    invoke("train", stream.SETTINGS | settings, data, "--out", model)
     return model
 
 
@@ -54,8 +60,6 @@ class Threaded:
     """A worker inside this process, which starts in no time."""
 
     def __init__(self, config: Config) -> None:
-        from streamdet.kafka.daemon import Daemon
-
         self.daemon = Daemon(config, threading.Event())
         self.outcome = in_background(self.daemon.run)
 
@@ -63,7 +67,14 @@ class Threaded:
     def partitions(self) -> set[int]:
         """Those that it has recovered."""
         worker = self.daemon.worker
-        return {one.number for one in [*worker.partitions.values()] if one.live} if worker else set()
+        return (
+            {one.number for one in [*worker.partitions.values()] if one.live} if worker else set()
+        )
+
+    def fail(self) -> None:
+        """Wait for the error that a test expects, and raise it."""
+        outcome, self.outcome = self.outcome, in_background(lambda: None)
+        outcome.result(PATIENCE)
 
     def stop(self) -> None:
         self.daemon.stop.set()
@@ -168,8 +179,7 @@ class Rig:
 
         def done() -> bool:
             for worker in self._threaded:
-                if worker.outcome.done() and not worker.daemon.stop.is_set():
-                    worker.daemon.stop.set()
+                if worker.outcome.done():
                     worker.outcome.result()
             with suppress(errors.RetriableError):
                 return self.lag() == 0
@@ -209,6 +219,5 @@ class Rig:
                 for partition, end in self.input.ends(range(self.partitions)).items():
                     for fetched in self.input.read(partition, 0, end):
                         file.writelines(value + b"\n" for value in fetched.values)
-        detect = command("detect", self.settings | (changes or {}), data, "--alerts", alerts)
-        subprocess.run(detect, check=True, capture_output=True)
+        invoke("detect", self.settings | (changes or {}), data, "--alerts", alerts)
         return [json.loads(line) for line in alerts.read_text().splitlines()]

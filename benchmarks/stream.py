@@ -33,7 +33,9 @@ def readings(
     for channel in range(channels):
         wave = 2 * np.sin(second * 2 * np.pi / (20 + 5 * channel) + key)
         jump = 25 * (faulty & (key % channels == channel))
-        columns[f"c{channel}"] = (120 + key % 7 + 10 * channel + wave + noise[channel] + jump).round(3)
+        columns[f"c{channel}"] = (
+            120 + key % 7 + 10 * channel + wave + noise[channel] + jump
+        ).round(3)
     frame = pl.DataFrame({"sensor": key, "ts": EPOCH + second, **columns})
     return frame.with_columns(sensor="sensor-" + pl.col("sensor").cast(pl.String).str.zfill(6))
 

@@ -1,15 +1,14 @@
 """Makes kafka-python's clients from the `kafka` settings."""
 
 import difflib
-import os
 import re
 import ssl
-from pathlib import Path
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 
 from streamdet.config.kafka import KafkaConfig
+from streamdet.config.references import expand
 from streamdet.errors import ConfigError
 from streamdet.kafka.failures import Unreachable, explain_connection
 from streamdet.kafka.workarounds import NetClient, Producer
@@ -95,7 +94,7 @@ def _setting(name: str, value: Any) -> Any:
     if name.endswith(("_password", "_username")):
         value = str(value)
     if isinstance(value, str):
-        value = re.sub(r"\$\{([^}]+)\}", lambda match: _look_up(name, match[1]), value)
+        value = expand(f"kafka.client.{name}", value)
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ConfigError(f"kafka.client.{name}: should be one of {', '.join(_CHOICES[name])}")
     if isinstance(_KNOWN[name], bool) and not isinstance(value, bool):
@@ -105,19 +104,6 @@ def _setting(name: str, value: Any) -> Any:
             raise ConfigError(f"kafka.client.{name}: should be a whole number")
         return int(value)
     return value
-
-
-def _look_up(setting: str, reference: str) -> str:
-    if reference.startswith("file:"):
-        path = Path(reference.removeprefix("file:"))
-        try:
-            return path.read_text(errors="replace").rstrip("\r\n")
-        except OSError as error:
-            message = f"kafka.client.{setting}: cannot read {path}: {error.strerror}"
-            raise ConfigError(message) from None
-    if reference not in os.environ:
-        raise ConfigError(f"kafka.client.{setting}: {reference} is not set in the environment")
-    return os.environ[reference]
 
 
 def _tls(settings: dict[str, Any]) -> ssl.SSLContext:

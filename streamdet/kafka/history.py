@@ -27,6 +27,8 @@ class Merged(NamedTuple):
 
 
 def decode(decoder: Decoder, fetched: Fetched) -> Decoded:
+    if not len(fetched):
+        return decoder.decode([])
     return decoder.decode_columns(fetched.keys, fetched.values, fetched.timestamps, fetched.offsets)
 
 

@@ -1,13 +1,13 @@
 """Reads chosen partitions of a topic from chosen offsets, with no group and no commits."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from kafka import TopicPartition, errors
 
 from streamdet.config.kafka import KafkaConfig
-from streamdet.kafka import clients, workarounds
+from streamdet.kafka import clients, topics, workarounds
 from streamdet.kafka.failures import needing
 from streamdet.kafka.wire import Fetched
 
@@ -71,11 +71,11 @@ class Reader:
             yield fetched.split(stop)[0]
 
     def beginnings(self, partitions: Iterable[int]) -> Offsets:
-        return self._numbered(self._consumer.beginning_offsets(self._places(partitions)))
+        return self._offsets(self._consumer.beginning_offsets, partitions)
 
     def ends(self, partitions: Iterable[int]) -> Offsets:
         """The positions before the first open transaction, or after the last record."""
-        return self._numbered(self._consumer.end_offsets(self._places(partitions)))
+        return self._offsets(self._consumer.end_offsets, partitions)
 
     def at_time(self, partitions: Iterable[int], milliseconds: int) -> Offsets:
         """The offsets of the first records at or after a time, or the ends."""
@@ -83,6 +83,10 @@ class Reader:
         wanted = dict.fromkeys(self._places(ends), max(milliseconds, 0))
         found = self._numbered(self._consumer.offsets_for_times(wanted))
         return {number: found[number].offset if found[number] else ends[number] for number in ends}
+
+    def _offsets(self, ask: Callable[..., Any], partitions: Iterable[int]) -> Offsets:
+        places = self._places(partitions)
+        return self._numbered(topics.retried(lambda: workarounds.list_offsets(ask, places)))
 
     def _places(self, partitions: Iterable[int]) -> list[TopicPartition]:
         return [TopicPartition(self.topic, partition) for partition in partitions]

@@ -17,7 +17,7 @@ from streamdet.kafka.history import decode
 from streamdet.kafka.journal import Base, Ledger, Snapshot
 from streamdet.kafka.partition import Partition, settings_of
 from streamdet.kafka.reader import Reader
-from streamdet.kafka.transactions import abort_open_transaction
+from streamdet.kafka.transactions import abort_open_transactions
 from streamdet.kafka.wire import Fetched
 from streamdet.records import Batch, Decoder
 
@@ -45,16 +45,12 @@ def recover(group: Group, number: int) -> Partition:
 def _read_ledger(group: Group, number: int) -> Ledger | None:
     """Reads past every transaction that a former owner could still commit."""
     kafka = group.config.kafka
-    with (
-        Reader(kafka, kafka.state_topic) as committed,
-        Reader(kafka, kafka.state_topic, isolation_level="read_uncommitted") as everything,
-    ):
+    with Reader(kafka, kafka.state_topic, isolation_level="read_uncommitted") as everything:
         end, deadline = everything.ends([number])[number], time.monotonic() + GRACE
-        while (blocked := committed.ends([number])[number]) < end:
+    with Reader(kafka, kafka.state_topic) as committed:
+        while committed.ends([number])[number] < end:
             if time.monotonic() > deadline:
-                for writer in next(everything.read(number, blocked, blocked + 1)).keys:
-                    log.info("partition %d: aborting its former owner's transaction", number)
-                    abort_open_transaction(kafka, (writer or b"").decode(errors="replace"))
+                abort_open_transactions(kafka, group.admin, number, end)
                 break
             time.sleep(0.02)
         journal = committed.read(number, committed.beginnings([number])[number], end)

@@ -29,16 +29,17 @@ class Report:
     def tend(self, partitions: Collection[Partition], lag: int, now: float) -> None:
         self.collect(partitions)
         if now >= self._due:
-            self.log(partitions, lag, now)
             keys = {one.number: one.detector.table.slots for one in partitions}
+            self.log(
+                now, f"{sum(map(len, keys.values()))} keys in {len(keys)} partitions, lag {lag}"
+            )
             self.spread = checks.warn_if_spread(keys)
 
-    def log(self, partitions: Collection[Partition], lag: int, now: float) -> None:
+    def log(self, now: float, state: str) -> None:
         new = self.totals - self._logged
         log.info(
-            "%d records in %d s, %d alerts, %d dead letters; %d keys in %d partitions, lag %d",
-            *(new["records"], now - self._since, new["alerts"], new["rejected"]),
-            *(sum(len(one.detector.table) for one in partitions), len(partitions), lag),
+            "%d records in %d s, %d alerts, %d dead letters; %s",
+            *(new["records"], now - self._since, new["alerts"], new["rejected"], state),
         )
         if new["overflow"]:
             log.warning("%d readings were not judged: keys.limit is reached", new["overflow"])

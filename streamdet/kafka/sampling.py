@@ -1,11 +1,13 @@
 """Chooses the rows of a topic that train a model."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from streamdet.backtest import leading_sample
 from streamdet.config import Config
-from streamdet.detection.sample import Sample, leading_rows
+from streamdet.detection.sample import Sample
 from streamdet.errors import InputError
 from streamdet.kafka.history import History, decode
 from streamdet.kafka.reader import Offsets
@@ -64,27 +66,24 @@ def stretches(config: Config, layout: Layout, history: History, stop: Offsets) -
 
 
 def leading(config: Config, layout: Layout, history: History) -> Chosen:
-    """The first rows, as `detect` takes them from a file; all there are, if that is not enough."""
-    decoder, probe = history.decoder(layout), Sample(config, layout)
-    batches, partitions, offsets = [Batch.empty(layout)], [np.empty(0, int)], [np.empty(0, int)]
-    rows = enough_at = full_at = 0
-    for merged in history.merged(history.beginnings, history.ends):
-        batch = decode(decoder, merged.records).batch
-        batches.append(batch)
-        partitions.append(merged.partition)
-        offsets.append(merged.offset)
-        while probe.rows < rows + len(batch) and not full_at:
-            probe.add(batch[probe.rows - rows :][: max(50, probe.rows // 50)])
-            enough_at = enough_at or probe.enough * probe.rows
-            full_at = probe.full * probe.rows
-        rows += len(batch)
-        if full_at and rows >= 2 * full_at:
-            count = full_at
-            break
-    else:
-        count = max(leading_rows(config, layout, batches), enough_at or rows)
-    sample, chosen = Sample(config, layout), Batch.join(batches)[:count]
-    sample.add(chosen)
-    records = slice(int(chosen.offset[-1]) + 1 if len(chosen) else 0)
-    numbers, after = np.concatenate(partitions)[records], np.concatenate(offsets)[records] + 1
-    return Chosen(sample, dict(zip(numbers.tolist(), after.tolist(), strict=True)))
+    """The rows that `detect` would take from a file; all there are, if those are not enough."""
+    decoder, read = history.decoder(layout), []
+
+    def batches() -> Iterator[Batch]:
+        for merged in history.merged(history.beginnings, history.ends):
+            batch = decode(decoder, merged.records).batch
+            read.append((batch, merged.partition, merged.offset))
+            yield batch
+
+    sample = leading_sample(batches(), config, layout)
+    if not sample.enough:
+        sample = Sample(config, layout)
+        for batch, *_ in read:
+            sample.add(batch)
+    if not sample.rows:
+        return Chosen(sample, {})
+    decoded, *places = zip(*read, strict=True)
+    partitions, offsets = map(np.concatenate, places)
+    used = slice(np.concatenate([batch.offset for batch in decoded])[sample.rows - 1] + 1)
+    until = zip(partitions[used].tolist(), (offsets[used] + 1).tolist(), strict=True)
+    return Chosen(sample, dict(until))

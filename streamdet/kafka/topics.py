@@ -28,7 +28,7 @@ class Topic(NamedTuple):
 
 
 def retried(request: Callable[[], _T]) -> _T:
-    """The admin client gives up at the first broker that is down."""
+    """For requests that give up at the first broker that is down, or leader that is unknown."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:

@@ -3,6 +3,7 @@
 import logging
 import uuid
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -41,16 +42,30 @@ def transactional_id(kafka: KafkaConfig) -> str:
     return f"{kafka.group}.{uuid.uuid4().hex}"
 
 
-def abort_open_transaction(kafka: KafkaConfig, writer: str) -> None:
-    """Taking a writer's id fences it, and spares waiting for its transaction's timeout."""
-    Transactions(kafka, writer).__exit__()
+def abort_open_transactions(
+    kafka: KafkaConfig, admin: KafkaAdminClient, partition: int, before: int
+) -> None:
+    """Fence the former owners that block a journal, which spares waiting for their timeout."""
+    with suppress(errors.KafkaError):  # the timeout still comes
+        (journal,) = admin.describe_producers(
+            [TopicPartition(kafka.state_topic, partition)]
+        ).values()
+        blocking = [
+            one.producer_id
+            for one in journal.active_producers
+            if 0 <= one.current_transaction_start_offset < before
+        ]
+        for listed in admin.list_transactions(None, blocking).values() if blocking else ():
+            for writer in listed:
+                log.info("partition %d: aborting a former owner's transaction", partition)
+                Transactions(kafka, writer.transactional_id).__exit__()
 
 
 class Transactions:
     """Useless after any error: the next one with the same `writer` aborts what this left open."""
 
     def __init__(self, kafka: KafkaConfig, writer: str) -> None:
-        self._kafka, self._writer = kafka, writer
+        self._kafka = kafka
         self._producer = clients.producer(kafka, transactional_id=writer, linger_ms=1000)
         try:
             self._producer.init_transactions()
@@ -89,9 +104,8 @@ class Transactions:
                 self._trim(admin, checkpoint, sends[0].value.offset)
 
     def _journal(self, checkpoint: Checkpoint) -> list[Any]:
-        topic, writer = self._kafka.state_topic, self._writer.encode()
         return [
-            self._producer.send(topic, entry, writer, partition=checkpoint.partition)
+            self._producer.send(self._kafka.state_topic, entry, partition=checkpoint.partition)
             for entry in checkpoint.entries
         ]
 

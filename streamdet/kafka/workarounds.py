@@ -130,6 +130,16 @@ def join(consumer: KafkaConsumer, check: Callable[[], None]) -> ConsumerGroupMet
     return joined.value
 
 
+def list_offsets(
+    ask: Callable[[list[TopicPartition]], dict[TopicPartition, int]], places: list[TopicPartition]
+) -> dict[TopicPartition, int]:
+    """`end_offsets` and its kin raise KeyError when only some partitions have a known leader."""
+    try:
+        return ask(places)
+    except KeyError as error:
+        raise errors.LeaderNotAvailableError(error) from None
+
+
 class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]
     """Yields a partition's fetched bytes as one item, where the stock class makes an object of
     each record, and raises on the empty control batch that compaction can leave."""

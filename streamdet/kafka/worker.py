@@ -28,6 +28,7 @@ from streamdet.records import Counts
 IDLE_POLL, BUSY_POLL = 0.25, 0.005  # seconds; busy while something in the background is awaited
 SHORTEST_ROUND = 0.015  # seconds: each step has a fixed cost, so let a few records gather
 BACKLOG = 4_000  # records in a round from which fetching overlaps work, and threads pay
+LAST_JOIN = 10.0  # seconds that a stopping worker gives a join, without which it cannot commit
 CHORES_EVERY = 0.5  # seconds
 LONGEST_TICK = 60 * 10**9  # ns of event time
 
@@ -69,6 +70,7 @@ class Worker:
 
             time.sleep(max(now + SHORTEST_ROUND - time.monotonic(), 0) if fetched else 0)
         self._hand_over({*self.partitions})
+        self.report.log(time.monotonic(), "handed over")
 
     def _poll(self) -> dict[int, Fetched]:
         busy = self._loading or self._saver.busy
@@ -105,7 +107,10 @@ class Worker:
 
     def _rebalance(self) -> None:
         self.committer.finish()  # a join would make its generation stale
-        assigned, expelled = self._membership.rebalance(self.group.wait)
+        patience = time.monotonic() + (LAST_JOIN if self.partitions else 0)
+        assigned, expelled = self._membership.rebalance(
+            lambda: self.group.wait() if time.monotonic() > patience else None
+        )
         if expelled:
             log.warning("the group expelled this worker, which drops its state and recovers")
             self._release({*self.partitions, *self._loading})

@@ -8,6 +8,7 @@ import pytest
 from benchmarks import stream
 from benchmarks.rig import Rig, train_model
 from docker.broker import Cluster, missing_tools
+from streamdet.kafka import committer
 
 
 def require_java():
@@ -38,7 +39,8 @@ def own_cluster():
 
 
 @pytest.fixture
-def rig(servers, tmp_path):
+def rig(servers, tmp_path, monkeypatch):
+    monkeypatch.setattr(committer, "QUIET_COMMIT", 0.1)
     with Rig(servers, tmp_path) as rig:
         yield rig
 
