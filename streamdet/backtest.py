@@ -40,10 +40,19 @@ class Backtest:
             self.fates.update(dict(zip(Fate, counts, strict=True)))
             yield verdicts
 
+    def again(self, config: Config) -> "Backtest":
+        """For the same rows under other threshold or alert settings, without training anew."""
+        other = Backtest(config, self._layout, self.model)
+        other.training_rows = self.training_rows
+        return other
+
     def _steps(self, rows: "_Rows") -> Iterator[Verdicts]:
         nothing, end = Batch.empty(self._layout), 0
-        armed = self.model is not None
-        self.model = self.model or self._train(rows)
+        armed = self.model is not None and not self.training_rows
+        if self.model is None:
+            sample = _leading_sample(rows, self._config, self._layout)
+            self.training_rows = sample.rows
+            self.model = _train(sample, self._config, self._progress)
         detector = Detector(self.model, self._config, armed=armed)
         for batch in rows.take(self.training_rows):
             end = int(batch.offset[-1]) + 1
@@ -54,23 +63,27 @@ class Backtest:
             armed = True
         yield detector.step(nothing, [Flush(end)])
 
-    def _train(self, rows: "_Rows") -> Model:
-        """Leaves the rows that it read to be taken again."""
-        config = self._config
-        sample, read = Sample(config, self._layout), []
-        for piece in rows.pieces():
-            sample.add(piece)
-            read.append(piece)
-            if sample.full:
-                break
-        if config.training.rows == "auto":
-            read += rows.take(sample.rows)
-            if sum(map(len, read)) < 2 * sample.rows:  # too little would be left to judge
-                leading = _Rows(read).take(leading_rows(config, self._layout, read))
-                sample = _sample_of(leading, config, self._layout)
-        rows.put_back(read)
-        self.training_rows = sample.rows
-        return _train(sample, config, self._progress)
+
+def leading_sample(batches: Iterable[Batch], config: Config, layout: Layout) -> Sample:
+    """The leading rows on which a backtest of these batches trains."""
+    return _leading_sample(_Rows(batches), config, layout)
+
+
+def _leading_sample(rows: "_Rows", config: Config, layout: Layout) -> Sample:
+    """Leaves the rows that it read to be taken again."""
+    sample, read = Sample(config, layout), []
+    for piece in rows.pieces():
+        sample.add(piece)
+        read.append(piece)
+        if sample.full:
+            break
+    if config.training.rows == "auto":
+        read += rows.take(sample.rows)
+        if sum(map(len, read)) < 2 * sample.rows:  # too little would be left to judge
+            leading = _Rows(read).take(leading_rows(config, layout, read))
+            sample = _sample_of(leading, config, layout)
+    rows.put_back(read)
+    return sample
 
 
 def train_on(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-    from streamdet.records import Batch, FileReader
+    from streamdet.records import Batch
+    from streamdet.sources import Reader
 
 
 def say(text: str) -> None:
@@ -29,7 +30,7 @@ class Bars:
                 say(f"{stage}...")
         self._progress.update(self._stages[stage], completed=done)
 
-    def reading(self, reader: "FileReader") -> Iterator["Batch"]:
+    def reading(self, reader: "Reader") -> Iterator["Batch"]:
         for batch in reader:
             self("reading", reader.fraction)
             yield batch
@@ -51,7 +52,7 @@ def progress_bars() -> Iterator[Bars]:
         yield Bars(bars)
 
 
-def say_losses(reader: "FileReader") -> None:
+def say_losses(reader: "Reader") -> None:
     """Rows that could not be read, and values that were missing."""
     counts = reader.counts
     if counts.masked:

@@ -71,24 +71,16 @@ class FailureWatch:
 
     def add(self, decoded: Decoded) -> None:
         """Judge the newest records, so a burst of bad ones that good ones follow is let through."""
-        read = set(decoded.batch.offset[-self.WINDOW :].tolist())
-        outcomes: dict[int, str | None] = dict.fromkeys(read)
-        if decoded.rejects:
-            outcomes = dict.fromkeys(decoded.batch.offset.tolist())
-            outcomes.update((reject.offset, reject.reason) for reject in decoded.rejects)
+        outcomes: dict[int, str | None] = dict.fromkeys(decoded.batch.offset.tolist())
+        outcomes.update((reject.offset, reject.reason) for reject in decoded.rejects)
         self._recent.extend(outcomes[offset] for offset in sorted(outcomes)[-self.WINDOW :])
         if decoded.rejects and len(self._recent) == self.WINDOW:
             self.finish()
 
-    @property
-    def doubtful(self) -> bool:
-        """Nearly all records so far have failed, but they are too few to give up on."""
-        return bool(self._recent) and sum(map(bool, self._recent)) >= self.SHARE * len(self._recent)
-
     def finish(self) -> None:
         """Judge what was seen, however little."""
-        if self.doubtful:
-            reasons = list(filter(None, self._recent))
+        reasons = list(filter(None, self._recent))
+        if reasons and len(reasons) >= self.SHARE * len(self._recent):
             raise InputError(
                 f"{len(reasons)} of the last {len(self._recent)} records could not be read. "
                 f"The usual reason: {commonest(reasons)}"

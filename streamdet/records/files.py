@@ -169,7 +169,9 @@ def _line_chunks(data: IO[bytes]) -> Iterator[_Lines]:
     """Lines that are not blank. One that is too long is cut, just past the limit."""
     number = 0
     while True:
-        numbers, lines, size = [], [], 0
+        numbers: list[int] = []
+        lines: list[bytes] = []
+        size = 0
         while size < _CHUNK_BYTES and len(lines) < SAMPLE_ROWS:
             if not (line := data.readline(MAX_RECORD_BYTES + 1)):
                 break

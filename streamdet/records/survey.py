@@ -28,7 +28,7 @@ _TIME_NAME = re.compile(
     r"(utc|local|s|ms|us|ns|[(\[].*)?"
 )
 _WRITTEN_DATE = r"^\s*(\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d\d|\d{8}T)"
-_KEY_NAME = re.compile(r"(key|sensor|device|asset|machine|host|station|meter)(id|name)?|id")
+KEY_NAME = re.compile(r"(key|sensor|device|asset|machine|host|station|meter)(id|name)?|id")
 _NOT_READINGS = {
     "a label": re.compile(
         r"(is_?)?(labels?|anomaly|anomalous|outlier|changepoint|class|attack|ground_truth)"
@@ -92,7 +92,8 @@ def _named_as_time(name: str, column: pl.Series) -> bool:
     numbers = values.numbers(column, "auto")[0]  # T and Ts may be temperatures
     numbers = numbers[np.isfinite(numbers)]
     steps = np.diff(numbers)
-    return not len(numbers) or np.median(numbers) > 1e8 or (steps.any() and (steps >= 0).all())
+    rising = steps.any() and (steps >= 0).all()
+    return bool(not len(numbers) or np.median(numbers) > 1e8 or rising)
 
 
 def survey(
@@ -117,15 +118,15 @@ def survey(
     registered = register.columns if register else {}
     key, time = settings.key or defaults[0], settings.time or defaults[1]
 
+    reasons: dict[str, str] = {}
     if layout:
         for name in () if settings.metric else layout.channels:
             _expand(name, "the model", fields)
         for name in layout.static:
             _expand(name, "the model", {**fields, **registered})
-        used, reasons = {*layout.channels, *layout.static}, {}
     else:
         layout, reasons = _choose(measured, fields, register, settings, time is not None)
-        used = {*layout.channels, *layout.static}
+    used = {*layout.channels, *layout.static}
     left_out = {
         name: _hint(name, column, settings) or reasons.get(name, "not asked for")
         for name, column in {**fields, **measured}.items()
@@ -216,7 +217,7 @@ def _why_not(name: str, column: pl.Series, settings: InputConfig) -> str:
     for reason, pattern in _NOT_READINGS.items():
         if pattern.fullmatch(last):
             return reason
-    if _KEY_NAME.fullmatch(fold(last)) or name.startswith("tags."):
+    if KEY_NAME.fullmatch(fold(last)) or name.startswith("tags."):
         return "an identifier"
     if re.search(r"\.\d+\.[^\d]", name):
         return "in a list of objects: if those are readings, set input.readings"
@@ -239,7 +240,7 @@ def _hint(name: str, column: pl.Series, settings: InputConfig) -> str:
     if _listed(name, settings.ignore):
         return "input.ignore"
     last = fold(name.rpartition(".")[2])
-    if not settings.key and _KEY_NAME.fullmatch(last) and 1 < column.n_unique() < len(column):
+    if not settings.key and KEY_NAME.fullmatch(last) and 1 < column.n_unique() < len(column):
         return "if this names the sensor, set input.key"
     if not settings.metric and last in ("metric", "measurement", "tag", "tagname", "variable"):
         return "if this names the channel, set input.metric"

@@ -1,7 +1,9 @@
 """Columns of raw times to nanoseconds since the epoch."""
 
 import array
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -41,6 +43,9 @@ _DATES = (
     *("%d.%m.%y", "%d.%m.%Y", "%d %B %Y", "%B %d, %Y", "%B %d %Y", "%a, %d %b %Y"),
 )
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", " %I:%M:%S%.f %p", " %I:%M %p", " %H:%M:%S%.f %#z", "")
+_NAIVE = pl.Datetime("ns")
+
+_Reader = Callable[[pl.Series], NDArray[np.int64]]
 
 
 class TimeParser:
@@ -59,19 +64,16 @@ class TimeParser:
         if isinstance(column, pl.Series):
             if column.dtype in (pl.Datetime, pl.Date):
                 return self._instants(column)
-        elif not self._explicit:
-            with suppress(TypeError, OverflowError):
+        elif not self._explicit and set(map(type, column)) <= {int}:
+            with suppress(OverflowError):
                 return self.epochs(np.frombuffer(array.array("q", column), np.int64))
-        cells = text(column).str.strip_chars()
-        times = np.full(len(cells), NO_TIME)
-        rows = np.arange(len(cells))
-        for read in (self._patterned,) if self._explicit else (self._numeric, self._written):
-            times[rows] = read(cells)
-            left = times[rows] == NO_TIME
-            if not left.any():
-                break
-            rows, cells = rows[left], cells.filter(left)
-        return times
+        cells = text(column)
+        if self._explicit:
+            return self._patterned(cells.str.strip_chars())
+        readers = [self._numeric, self._written]  # no value suits both: the likelier goes first
+        if len(cells) and ":" in (cells[0] or ""):
+            readers.reverse()
+        return _in_turn(cells, readers)
 
     def epochs(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """Integers or floats. With no unit given, its size tells each value's unit."""
@@ -93,6 +95,7 @@ class TimeParser:
         return times
 
     def _numeric(self, cells: pl.Series) -> NDArray[np.int64]:
+        cells = cells.str.strip_chars()
         whole = cells.cast(pl.Int64, strict=False)
         times = self.epochs(whole.fill_null(np.iinfo(np.int64).max).to_numpy())
         if whole.has_nulls():
@@ -101,32 +104,27 @@ class TimeParser:
         return times
 
     def _written(self, cells: pl.Series) -> NDArray[np.int64]:
-        times = self._first_match(cells, self._patterns + _ISO[:3])
-        left = times == NO_TIME
-        if left.any():
-            tidy = cells.filter(left).str.replace(r"^(.{10}) ", "${1}T").str.replace(",", ".")
-            tidy = tidy.str.replace(r" ?(UTC|GMT)$", "Z").str.replace(r" ([+-]\d)", "${1}")
-            times[left] = self._first_match(tidy, _ISO[2:])
-        return times
+        return _in_turn(cells, [*self._matchers(self._patterns + _ISO[:3]), self._untidy])
+
+    def _untidy(self, cells: pl.Series) -> NDArray[np.int64]:
+        cells = cells.str.strip_chars()
+        iso = cells.str.replace(r"^(.{10}) ", "${1}T").str.replace(",", ".")
+        iso = iso.str.replace(r" ?(UTC|GMT)$", "Z").str.replace(r" ([+-]\d)", "${1}")
+        times = _in_turn(cells, self._matchers(self._patterns))
+        return np.where(times == NO_TIME, _in_turn(iso, self._matchers(_ISO)), times)
 
     def _patterned(self, cells: pl.Series) -> NDArray[np.int64]:
         try:
-            return self._first_match(cells, self._patterns)
+            return self._match(self._patterns[0], cells)
         except pl.exceptions.PolarsError as error:
             raise ConfigError(f"input.time_format: {str(error).splitlines()[0]}") from None
 
-    def _first_match(self, cells: pl.Series, patterns: tuple[str, ...]) -> NDArray[np.int64]:
-        times = np.full(len(cells), NO_TIME)
-        rows = np.arange(len(cells))
-        for pattern in patterns:
-            if not len(rows):
-                break
-            coarse = cells.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-            if coarse.null_count() < len(coarse):
-                times[rows] = self._instants(coarse)
-                left = times[rows] == NO_TIME
-                rows, cells = rows[left], cells.filter(left)
-        return times
+    def _matchers(self, patterns: tuple[str, ...]) -> list[_Reader]:
+        return [partial(self._match, pattern) for pattern in patterns]
+
+    def _match(self, pattern: str, cells: pl.Series) -> NDArray[np.int64]:
+        moments = cells.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+        return self._instants(moments)
 
     def _instants(self, moments: pl.Series) -> NDArray[np.int64]:
         if moments.dtype == pl.Date:
@@ -134,7 +132,7 @@ class TimeParser:
         dtype = moments.dtype
         assert isinstance(dtype, pl.Datetime)
         scale = UNIT_NS[dtype.time_unit]
-        ticks = moments.to_physical().fill_null(NO_TIME).to_numpy()
+        ticks = moments.to_numpy().view(np.int64)  # NaT is NO_TIME
         valid = (ticks >= EARLIEST // scale) & (ticks < LATEST // scale)
         times = np.where(valid, ticks * scale, NO_TIME)
         if dtype.time_zone or self._zone == "UTC":
@@ -144,7 +142,18 @@ class TimeParser:
         return self._instants(zoned)
 
 
-_NAIVE = pl.Datetime("ns")
+def _in_turn(cells: pl.Series, readers: Iterable[_Reader]) -> NDArray[np.int64]:
+    """Each reader gets the cells that those before it could not read."""
+    times = np.full(len(cells), NO_TIME)
+    rows = np.arange(len(cells))
+    for read in readers:
+        times[rows] = found = read(cells)
+        left = found == NO_TIME
+        if not left.any():
+            break
+        if not left.all():
+            rows, cells = rows[left], cells.filter(left)
+    return times
 
 
 def find_parser(sample: pl.Series, time_format: str, zone: str) -> TimeParser:
@@ -161,12 +170,12 @@ def find_parser(sample: pl.Series, time_format: str, zone: str) -> TimeParser:
     if (best != NO_TIME).mean() > 0.5:
         return parser
     chosen = ""
-    rivals = []
+    rivals: list[tuple[str, NDArray[np.int64]]] = []
     few = cells.gather_every(max(len(cells) // 20, 1))
     for date in _DATES:
         patterns = tuple(date + clock for clock in _CLOCKS)
         candidate = TimeParser("auto", zone, patterns)
-        if (candidate._first_match(few, patterns) == NO_TIME).all():
+        if (_in_turn(few, candidate._matchers(patterns)) == NO_TIME).all():
             continue
         times = candidate(cells)
         gain = int((times != NO_TIME).sum() - (best != NO_TIME).sum())
