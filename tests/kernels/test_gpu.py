@@ -1,5 +1,7 @@
 """The Triton kernels without a GPU. On a GPU, test_executors.py runs them too."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -50,23 +52,24 @@ def test_the_interpreted_kernels_match_float64(check):
     run_in_new_process(check, TRITON_INTERPRET="1")
 
 
-def compile_for_hopper(network, bayesian=True):
-    """With the arguments that a launch would pass."""
-    kernel = gpu.forecast_keys if network.kind == "forecaster" else gpu.estimate_windows
-    given = gpu.TritonExecutor(network, bayesian, "cpu").arguments
-    given |= {"count": 5, "starts": torch.zeros(1, dtype=torch.int64), "FAST": True}
-    signature, constants, aligned = {}, {}, {}
-    for index, name in enumerate(kernel.arg_names):
-        value = given.get(name, torch.zeros(1))
-        if name.isupper() or value is None:
-            signature[name], constants[name] = "constexpr", value
-            continue
-        signature[name] = triton.runtime.jit.mangle_type(value)
-        paths = [(index, n) for n in range(len(value))] if isinstance(value, tuple) else [(index,)]
-        aligned |= {path: [["tt.divisibility", 16]] for path in paths if name != "count"}
-    source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    hopper = triton.backends.compiler.GPUTarget("cuda", 90, 32)
-    return triton.compile(source, hopper, {"enable_fp_fusion": given["enable_fp_fusion"]})
+@pytest.fixture
+def compile_for_hopper(monkeypatch, tmp_path):
+    """Everything that a launch does before it touches the device."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: "hopper",
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget("cuda", 90, 32),
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+
+    def compile_kernel(network):
+        packed, x = gpu.TritonExecutor(network, True, "cpu").arguments, torch.zeros(1)
+        if network.kind == "forecaster":
+            return gpu.forecast_keys.warmup(x, x, x, x, x.long(), 1, grid=(1,), **packed)
+        return gpu.estimate_windows.warmup(x, x, x, 1, grid=(1,), **packed | {"FAST": True})
+
+    return compile_kernel
 
 
 @pytest.mark.parametrize(
@@ -79,8 +82,7 @@ def compile_for_hopper(network, bayesian=True):
     ],
     ids=lambda network: network.kind,
 )
-def test_the_kernels_compile_for_hopper_and_use_its_tensor_cores(network, monkeypatch, tmp_path):
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+def test_the_kernels_compile_for_hopper_and_use_its_tensor_cores(network, compile_for_hopper):
     assert gpu.covers(network)
     compiled = compile_for_hopper(network)
     assert compiled.asm["cubin"]
