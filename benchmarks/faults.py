@@ -84,18 +84,18 @@ class Trial:
     def _feed(self) -> None:
         second = 0
         while self._feeding.is_set():
-            with suppress(errors.RetriableError):  # the oracle reads whatever did arrive
+            with suppress(errors.KafkaError):  # the oracle reads whatever did arrive
                 seconds = range(second, second := second + 4)
                 self._rig.publish(stream.readings(KEYS, seconds, channels=3, fault_every=200))
             time.sleep(0.25)
 
     def _await_progress(self) -> None:
-        """Until some partition commits again. Others may still be recovering from the last fault."""
+        """Until some partition commits again. Others may still be recovering."""
 
         def position() -> int | None:
             for process, _ in self._workers:
                 assert process.is_alive(), f"a worker exited:\n{self._rig.log.read_text()[-3000:]}"
-            with suppress(errors.RetriableError):
+            with suppress(errors.KafkaError):
                 return sum(self._rig.committed().values()) + 1
             return None
 
@@ -155,7 +155,7 @@ class Trial:
         wait_for(self._in_sync, "the replicas to catch up")
 
     def _in_sync(self) -> bool:
-        with suppress(errors.RetriableError):
+        with suppress(errors.KafkaError):
             partitions = [p for one in self._rig.admin.describe_topics() for p in one["partitions"]]
             return all(len(one["isr_nodes"]) == len(one["replica_nodes"]) for one in partitions)
         return False

@@ -1,4 +1,4 @@
-"""One streamdet group on a real broker, for tests and benchmarks: its topics, workers and output."""
+"""One streamdet group on a real broker, for tests and benchmarks."""
 
 import json
 import subprocess
@@ -122,6 +122,7 @@ class Rig:
             **stream.SETTINGS,
             **(settings or {}),
         }
+        self.config_file: Path | None = None  # under the settings, for threaded workers
         self.kafka = self.config().kafka
         self.partitions = 0
         self._threaded: list[Threaded] = []
@@ -140,7 +141,7 @@ class Rig:
         self._resources.close()
 
     def config(self, changes: dict[str, Any] | None = None) -> Config:
-        return load_config(None, options(self.settings | (changes or {})))
+        return load_config(self.config_file, options(self.settings | (changes or {})))
 
     def create_input(self, partitions: int, **settings: str) -> None:
         configs = {name.replace("_", "."): value for name, value in settings.items()}
@@ -167,8 +168,11 @@ class Rig:
         return self.folder / f"{self.name}.log"
 
     def committed(self) -> dict[int, int]:
-        offsets = topics.retried(lambda: self.admin.list_group_offsets(self.name))[self.name]
-        return {place.partition: one.offset for place, one in offsets.items()}
+        def ask() -> dict:
+            self.admin._coordinator_cache.clear()  # it would go on asking a dead broker
+            return self.admin.list_group_offsets(self.name)[self.name]
+
+        return {place.partition: one.offset for place, one in topics.retried(ask).items()}
 
     def lag(self) -> int:
         ends, committed = self.input.ends(range(self.partitions)), self.committed()
@@ -181,7 +185,7 @@ class Rig:
             for worker in self._threaded:
                 if worker.outcome.done():
                     worker.outcome.result()
-            with suppress(errors.RetriableError):
+            with suppress(errors.KafkaError):
                 return self.lag() == 0
             return False
 

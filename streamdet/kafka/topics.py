@@ -33,7 +33,7 @@ def retried(request: Callable[[], _T]) -> _T:
     while True:
         try:
             return request()
-        except errors.RetriableError:
+        except (errors.RetriableError, errors.UnknownBrokerIdError):
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)

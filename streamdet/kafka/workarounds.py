@@ -3,8 +3,10 @@
 tests/kafka/test_workarounds.py shows each fault on a real broker, with the stock client.
 """
 
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from kafka import KafkaConsumer, KafkaProducer, errors
@@ -18,10 +20,30 @@ from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartiti
 from streamdet.kafka.wire import Fetched, unpack
 
 
+def _receive(transport: Any) -> tuple[bytes, Exception | None]:
+    """The stock method reads 4 KB at a time, waiting for the GIL after each. It also reports an
+    end of stream together with the reply before it, so a refused password reads as a lost link."""
+    parts: list[bytes] = []
+    try:
+        while part := transport._sock.recv(256 << 10):
+            parts.append(part)
+        failure = errors.KafkaConnectionError("socket disconnected")
+    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        failure = None
+    except OSError as error:
+        failure = errors.KafkaConnectionError(error)
+    return b"".join(parts), None if parts else failure  # the next read meets the failure again
+
+
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
     """Remembers why a connection failed: the stock error says only "Unable to bootstrap"."""
 
     last_failure: Exception | None = None
+
+    async def _build_transport(self, node: Any, **options: Any) -> Any:
+        transport = await super()._build_transport(node, **options)
+        transport._sock_recv = partial(_receive, transport)
+        return transport
 
     async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
         await super()._connect(node, conn, **options)

@@ -1,0 +1,199 @@
+"""Each fault of kafka-python, shown with the stock client, and then its remedy.
+
+When one of the first kind fails after an upgrade, its workaround can go.
+"""
+
+import time
+from contextlib import ExitStack
+
+import pytest
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata
+
+from benchmarks import stream
+from benchmarks.rig import Rig, wait_for
+from streamdet.kafka import clients, topics
+from streamdet.kafka.background import in_background
+from streamdet.kafka.membership import Membership
+
+
+@pytest.fixture
+def rig(rig):
+    rig.create_input(2)
+    return rig
+
+
+@pytest.fixture
+def stock(rig):
+    """Makes stock clients, and ends them whatever state they are in."""
+
+    def make(kind, rig=rig, **settings):
+        client = kind(bootstrap_servers=rig.kafka.bootstrap_servers, **settings)
+        stack.callback(client.close if kind is KafkaConsumer else client._sender.force_close)
+        if kind is KafkaProducer:
+            stack.callback(setattr, client, "_closed", True)
+            client.init_transactions()
+        return client
+
+    with ExitStack() as stack:
+        yield make
+
+
+def ours(rig, suffix, **settings):
+    producer = clients.producer(rig.kafka, transactional_id=rig.name + suffix, **settings)
+    producer.init_transactions()
+    return producer
+
+
+def at(rig, partition, offset):
+    return {TopicPartition(rig.kafka.input_topic, partition): OffsetAndMetadata(offset, "", -1)}
+
+
+def test_a_commit_begun_in_an_outage_ends_after_it_and_none_hides_an_expired_batch(
+    own_cluster, tmp_path, stock
+):
+    """Two faults, to share one restart."""
+    cluster = own_cluster()
+    with Rig(cluster.servers(), tmp_path) as rig:
+        rig.create_input(4)
+        topic, anyone = rig.kafka.input_topic, ConsumerGroupMetadata(rig.name)
+        patient = {"transaction_timeout_ms": 300_000, "reconnect_backoff_max_ms": 200}
+        hasty = patient | {"delivery_timeout_ms": 2500, "request_timeout_ms": 2000}
+        producers = hanging, losing, waiting, refusing = (
+            stock(KafkaProducer, rig, transactional_id="a", **patient),
+            stock(KafkaProducer, rig, transactional_id="b", **hasty),
+            ours(rig, "c", max_block_ms=150_000, **patient),
+            ours(rig, "d", **hasty),
+        )
+        for partition, producer in enumerate(producers):
+            producer.begin_transaction()
+            producer.send(topic, b"first", partition=partition).get(60)
+
+        cluster.nodes[0].kill()
+        time.sleep(0.5)
+        hung = in_background(hanging.commit_transaction)
+        ended = in_background(lambda: waiting.commit([], {TopicPartition(topic, 0): 1}, anyone))
+        expired = [
+            losing.send(topic, b"lost", partition=1),
+            refusing.send(topic, b"x", partition=3),
+        ]
+        wait_for(lambda: all(send.failed() for send in expired), "the batches to expire")
+        cluster.nodes[0].start()
+        cluster.nodes[0].wait_until_ready()
+
+        ended.result(150)
+        losing.commit_transaction()
+        with pytest.raises(errors.KafkaTimeoutError, match="Expiring"):
+            refusing.commit(expired[1:], {}, anyone)
+        wait_for(lambda: rig.input.ends(range(4)) == {0: 0, 1: 2, 2: 2, 3: 0}, "the markers")
+        assert not hung.done()
+        waiting.abandon()
+        refusing.abandon()
+
+
+def test_stock_offsets_of_a_refused_commit_leak_into_the_next_but_not_to_a_new_producer(rig, stock):
+    stranger, anyone = ConsumerGroupMetadata(rig.name, 7, "gone"), ConsumerGroupMetadata(rig.name)
+    producer = stock(KafkaProducer, transactional_id=rig.name)
+
+    def refused():
+        producer.begin_transaction()
+        with pytest.raises(errors.CommitFailedError):
+            producer.send_offsets_to_transaction(at(rig, 0, 99), stranger)
+
+    producer.begin_transaction()
+    producer.send_offsets_to_transaction(at(rig, 1, 1), anyone)
+    producer.commit_transaction()
+    refused()
+    successor = ours(rig, "")
+    successor.begin_transaction()
+    successor.commit([], {TopicPartition(rig.kafka.input_topic, 1): 2}, anyone)
+    successor.abandon()
+    wait_for(lambda: rig.committed() == {1: 2}, "the successor's offset alone")
+
+    producer = stock(KafkaProducer, transactional_id=rig.name)
+    refused()
+    producer.abort_transaction()
+    producer.begin_transaction()
+    producer.send_offsets_to_transaction(at(rig, 1, 3), anyone)
+    producer.commit_transaction()
+    wait_for(lambda: rig.committed() == {0: 99, 1: 3}, "the leaked offset")
+
+
+def test_stock_poll_discards_a_join_that_ends_between_calls(rig, stock):
+    consumer = stock(KafkaConsumer, group_id=rig.name + "-stock")
+    consumer.subscribe([rig.kafka.input_topic])
+    generations = set()
+    while len(generations) < 3:
+        consumer.poll(0)
+        assert not consumer.assignment()
+        time.sleep(0.2)
+        generations.add(consumer.group_metadata().generation_id)
+
+    with Membership(rig.kafka) as membership:
+        wait_for(lambda: membership.rebalance(lambda: None).partitions == {0, 1}, "partitions")
+
+
+def test_an_expelled_stock_consumer_is_not_fenced_and_still_claims_its_partitions(rig, stock):
+    assignor = CooperativeStickyAssignor()
+    consumer = stock(KafkaConsumer, group_id=rig.name, partition_assignment_strategy=[assignor])
+    consumer.subscribe([rig.kafka.input_topic])
+    wait_for(lambda: consumer.poll(200) or consumer.assignment(), "partitions")
+    consumer._coordinator.maybe_leave_group()  # as after max_poll_interval_ms
+    assert assignor.metadata([rig.kafka.input_topic]).owned_partitions
+
+    with Membership(rig.kafka) as membership:
+        wait_for(lambda: membership.rebalance(lambda: None).partitions, "partitions")
+        zombie = stock(KafkaProducer, transactional_id=rig.name)
+        zombie.begin_transaction()
+        zombie.send_offsets_to_transaction(at(rig, 0, 5), consumer.group_metadata())
+        zombie.commit_transaction()
+        wait_for(lambda: rig.committed() == {0: 5}, "the zombie's offset")
+
+        coordinator = membership._consumer._coordinator
+        coordinator.maybe_leave_group()
+        assert not coordinator.group_protocols()[0][1].owned_partitions
+        producer = ours(rig, "")
+        producer.begin_transaction()
+        with pytest.raises(errors.CommitFailedError):
+            producer.commit([], {TopicPartition(rig.kafka.input_topic, 0): 6}, membership.member)
+        producer.abandon()
+        assert membership.rebalance(lambda: None).expelled
+
+
+def test_an_empty_control_batch_left_by_compaction_is_skipped(own_cluster, tmp_path, stock):
+    cluster = own_cluster(settings={"log.cleaner.backoff.ms": 100})
+    with Rig(cluster.servers(), tmp_path) as rig:
+        eager = {"segment_ms": "1", "delete_retention_ms": "0", "min_cleanable_dirty_ratio": "0"}
+        rig.create_input(1, cleanup_policy="compact", **eager)
+        topic, place = rig.kafka.input_topic, TopicPartition(rig.kafka.input_topic, 0)
+        producer = ours(rig, "")
+        producer.begin_transaction()
+        producer.deliver([producer.send(topic, b"old", b"sensor-000000")])
+        ours(rig, "").abandon()  # aborts it with a marker, which stays as the writer's last word
+        producer.abandon()
+        consumer = stock(KafkaConsumer, rig, isolation_level="read_committed", fetch_max_wait_ms=50)
+        consumer.assign([place])
+
+        def stock_fails():
+            rig.publish(stream.readings(1, range(1)))
+            consumer.seek(place, 0)
+            try:
+                consumer.poll(200)
+            except RuntimeError as error:
+                return "StopIteration" in str(error)
+
+        wait_for(stock_fails, "compaction to empty the marker", 40)
+        end = rig.input.ends([0])[0]
+        assert [*rig.input.read(0, 0, end)][-1].offsets[-1] == end - 1
+
+
+def test_stock_end_offsets_fail_for_a_partition_that_is_newer_than_its_metadata(rig, stock):
+    consumer, topic = stock(KafkaConsumer), rig.kafka.input_topic
+    places = [TopicPartition(topic, number) for number in range(3)]
+    assert [*consumer.end_offsets(places[:2]).values()] == [*rig.input.ends([0, 1]).values()]
+    rig.admin.create_partitions({topic: 3})
+    wait_for(lambda: topics.input_topic(rig.admin, rig.kafka).partitions == 3, "the partition")
+    with pytest.raises(KeyError):
+        consumer.end_offsets(places)
+    assert rig.input.ends(range(3)) == {0: 0, 1: 0, 2: 0}
