@@ -135,7 +135,7 @@ class Recorder:
         for _, key, reading in detailed:
             near[key].append(np.arange(reading - BEFORE, reading + AFTER))
         spare = points - len(detailed) * (BEFORE + AFTER) - len(keys) * FEWEST_POINTS
-        weight = rows * np.where(self.peak[keys] > 1, 4.0, 1.0)
+        weight = rows * np.where(self.peak[keys] > 1, 12.0, 1.0)
         share = FEWEST_POINTS + spare * weight / weight.sum() if rows.sum() > points else rows
         steps = np.ceil(rows / np.minimum(share, MOST_POINTS)).astype(np.int64)
         return [

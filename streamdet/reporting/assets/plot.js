@@ -152,7 +152,6 @@ const Plot = (() => {
       for (const name of ["reading", "expected", "normal range", "score", "threshold", "incident"]) {
         bar.append(element("span", `plot-key plot-key-${name.split(" ")[0]}`, name));
       }
-      bar.append(this.#status);
       const actions = {
         "‹": ["Earlier", () => this.#move(1, -0.5)],
         "›": ["Later", () => this.#move(1, 0.5)],
@@ -184,6 +183,7 @@ const Plot = (() => {
         box.append(title, canvas);
         return { box, canvas, readout, channel };
       });
+      this.#panels[0].readout.after(this.#status);
       this.#stack.replaceChildren(...this.#panels.map((panel) => panel.box));
       this.#draw();
     }
@@ -257,7 +257,7 @@ const Plot = (() => {
         if (!channel) {
           readout.textContent = `${spell(series.score)}, threshold ${spell(series.threshold)}`;
         } else if (count > 1) {
-          readout.textContent = `${spell(channel.value)} to ${spell(channel.high)}`;
+          readout.textContent = [...new Set([channel.value, channel.high].map(spell))].join(" to ");
         } else {
           readout.textContent = `${spell(channel.value)}, expected ${spell(channel.expected)}`;
         }
