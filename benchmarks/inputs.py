@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks import forms, stream
 from benchmarks.markdown import print_table
-from benchmarks.rig import command, train_model
+from benchmarks.rig import command
 from streamdet.config.input import InputConfig
 from streamdet.records import Decoder, infer_layout, open_file
 
@@ -53,8 +53,11 @@ def file_costs(folder: Path) -> Iterator[tuple[str, str]]:
 
 
 def detect_scaling(folder: Path, seconds: int) -> Iterator[tuple[str, ...]]:
-    model = train_model(stream.readings(50, range(600)), folder)
-    data, settings = folder / "fleet.csv", stream.SETTINGS | {"model.path": model}
+    data, model = folder / "fleet.csv", folder / "model.safetensors"
+    stream.readings(50, range(600)).write_csv(data)
+    train = command("train", stream.SETTINGS, data, "--out", model)
+    subprocess.run(train, check=True, capture_output=True)
+    settings = stream.SETTINGS | {"model.path": model}
     outputs = "--scores", folder / "scores.csv", "--alerts", folder / "alerts.jsonl"
     for label, length in ("warm-up", 1), ("start-up", 1), ("1x", seconds), ("10x", 10 * seconds):
         with data.open("w") as file:

@@ -2,12 +2,10 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
-from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
@@ -23,11 +21,11 @@ from streamdet.records.limits import MAX_FIELDS, MAX_RECORD_BYTES
 from streamdet.records.names import listing
 from streamdet.records.register import Register
 from streamdet.records.schemas import Wait
+from streamdet.records.shapes import ABSENT, Shapes
 from streamdet.records.survey import TOPIC_DEFAULTS, Survey, survey
 from streamdet.records.times import TimeParser
 from streamdet.records.wire import Wire
 
-_ABSENT = float("nan")  # told from a NaN in a record by its identity
 _SAMPLE_READINGS = 20_000
 _KAFKA_TIME = TimeParser("ms", "UTC")
 
@@ -35,8 +33,8 @@ _KAFKA_TIME = TimeParser("ms", "UTC")
 class Decoder:
     """A record's result depends on that record alone.
 
-    Flat JSON takes one msgspec call for each record. Any other form is parsed and flattened into
-    the same struct, so that all forms share what follows.
+    Plain JSON objects take one msgspec call each. Any other form is parsed and flattened, and
+    all forms share what follows.
     """
 
     def __init__(
@@ -51,21 +49,9 @@ class Decoder:
         self._layout = layout
         self._wire = Wire(settings, wait, bare_text=BARE in layout.channels)
         self._builder = Builder(settings, layout, Register.of(settings), times)
-        fields = self._builder.fields
         self._measured = [settings.value_field] if settings.metric else list(layout.channels)
         self._measured = self._measured or list(layout.static)
-        self._getters = {name: attrgetter(f"f{place}") for place, name in enumerate(fields)}
-        flat = not settings.readings and not (settings.value and not settings.metric)
-        flat &= all(name.isprintable() and not set(name) & set('."\\') for name in fields)
-        self._row: Any = msgspec.defstruct(
-            "Row",
-            [(f"f{at}", float | int | str | bool | None, _ABSENT) for at in range(len(fields))],
-            rename={f"f{place}": name for place, name in enumerate(fields)} if flat else None,
-            gc=False,
-        )
-        self._flat: Callable[[Any], Any] | None = (
-            msgspec.json.Decoder(self._row).decode if flat else None
-        )
+        self._shapes = Shapes(self._builder.fields, layout.channels, settings)
 
     def decode(self, records: Sequence[Record]) -> Decoded:
         if not records:
@@ -85,7 +71,7 @@ class Decoder:
         rows, sizes = self._parse(payloads, reasons)
         source = np.repeat(np.arange(len(payloads)), sizes)  # [rows] the record of each
         offsets = np.asarray(offsets, np.int64)
-        columns = {name: list(map(getter, rows)) for name, getter in self._getters.items()}
+        columns = {name: list(map(getter, rows)) for name, getter in self._shapes.getters.items()}
         names, key = (
             ([""], np.zeros(len(keys), np.int32)) if self._settings.key else self._keys(keys)
         )
@@ -97,7 +83,7 @@ class Decoder:
         )
         blank = np.isnan(batch.readings if self._layout.channels else batch.static).all(axis=1)
         for row in np.flatnonzero(blank & (masked > 0)).tolist():
-            if all(columns[name][row] is _ABSENT for name in self._measured):
+            if all(columns[name][row] is ABSENT for name in self._measured):
                 faults.setdefault(
                     row, f"the record has none of the fields {listing(self._measured)}"
                 )
@@ -118,15 +104,15 @@ class Decoder:
         """The rows, and how many each record gave."""
         rows: list[Any] = []
         sizes = np.ones(len(payloads), np.intp)
-        flat, pending = self._flat, iter(payloads)
-        if flat and max(map(len, filter(None, payloads)), default=0) > MAX_RECORD_BYTES:
+        quick, pending = self._shapes.quick, iter(payloads)
+        if quick and max(map(len, filter(None, payloads)), default=0) > MAX_RECORD_BYTES:
             pending = (p if p and len(p) <= MAX_RECORD_BYTES else None for p in payloads)
         fields, place = self._builder.fields, 0
         while place < len(payloads):
-            if flat:
+            if quick:
                 before = len(rows)
                 try:
-                    rows.extend(map(flat, pending))  # keeps what it decoded before a failure
+                    rows.extend(map(quick, pending))  # keeps what it decoded before a failure
                     break
                 except (ValueError, TypeError, RecursionError):
                     place += len(rows) - before
@@ -137,7 +123,7 @@ class Decoder:
                 except Malformed as error:
                     reasons[place] = str(error)
             for reading in readings:
-                rows.append(self._row(*map(reading.get, fields, repeat(_ABSENT))))
+                rows.append(self._shapes.row(*map(reading.get, fields, repeat(ABSENT))))
             sizes[place] = len(readings)
             place += 1
         return rows, sizes

@@ -26,7 +26,7 @@ JSON = "JSON"  # stands for any JSON Schema: reading JSON needs none
 
 _TIMEOUT = 5.0
 _LONGEST_PAUSE = 10.0
-_REFUSAL_SECONDS = 60.0
+_REFUSAL_SECONDS = 5.0
 _CACHED = 10_000
 _NOT_FOUND = (40401, 40402, 40403)
 
@@ -53,6 +53,8 @@ class Schemas:
             if isinstance(self._settings.schemas, dict):
                 raise Malformed(f"input.schemas lacks the record's schema: id {schema_id}")
             return self._only or JSON
+        if schema_id >= 2**31:
+            raise Malformed("the record starts with a zero, but no schema id follows")
         until, reason = self._refused.get(schema_id, (0.0, ""))
         if time.monotonic() < until:
             raise Malformed(reason)

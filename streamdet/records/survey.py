@@ -67,13 +67,13 @@ class Survey:
 
 
 def find_time(sample: Sampled, apart: Iterable[str | None]) -> str | None:
-    """The field that most looks like event time."""
+    """The field that most looks like event time. `apart` are names or patterns to pass over."""
+    patterns = list(filter(None, apart))
     best, found = 0, None
     for name in sample:
-        if name not in apart:
-            merit = 2 * _holds_dates(sample[name]) + _named_as_time(name, sample[name])
-            if merit > best:
-                best, found = merit, name
+        merit = 2 * _holds_dates(sample[name]) + _named_as_time(name, sample[name])
+        if merit > best and not _listed(name, patterns):
+            best, found = merit, name
     return found
 
 
@@ -204,7 +204,11 @@ def _listed(name: str, patterns: list[str]) -> bool:
 def _kind(column: pl.Series, decimal: Decimal) -> str:
     numbers, wrong = values.numbers(column, decimal)
     found = int((~np.isnan(numbers)).sum())
-    return "text" if len(wrong) > found else "numbers" if found else "empty"
+    if len(wrong):  # beside `standby`, `on` and `off` are words too
+        found -= int(values.text(column).str.to_lowercase().is_in(list(values.TRUTH)).sum())
+    if len(wrong) > found:
+        return "text"
+    return "mixed" if len(wrong) > max(found // 5, 5) else "numbers" if found else "empty"
 
 
 def _why_not(name: str, column: pl.Series, settings: InputConfig) -> str:
@@ -228,6 +232,8 @@ def _why_not(name: str, column: pl.Series, settings: InputConfig) -> str:
         cells = values.text(column).drop_nulls()
         worded = cells.n_unique() <= 256 and cells.str.contains(r"^\W*\d").sum() * 2 < len(cells)
         return "words" if worded else "text"
+    if kind == "mixed":
+        return "numbers mixed with much text"
     if kind == "empty" or (column.count() == 1 and len(column) > 100):
         return "empty in the first rows"
     numbers = values.numbers(column, settings.decimal)[0]

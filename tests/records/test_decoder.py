@@ -51,6 +51,23 @@ def test_a_stream_of_words_works_as_it_is(value):
     assert batch.words == {word_code("alpha"): "alpha"}
 
 
+def test_a_dotted_path_finds_its_field_nested_spelt_out_or_absent():
+    values = [
+        {"m": {"a": 1, "x": {"b": 2}}},
+        {"m.a": 3, "m": {"x.b": 4}},
+        {"m": {"a": 5, "x": None}},
+    ]
+    batch = decode(*values, layout=Layout(("m.a", "m.x.b"))).batch
+    np.testing.assert_equal(batch.readings, [[1, 2], [3, 4], [5, NAN]])
+
+
+def test_a_field_of_states_or_of_much_text_costs_no_record():
+    states = ["on", "off", "on", "standby"] * 10
+    values = [{"a": 1.5, "state": state, "code": state.replace("on", "7")} for state in states]
+    decoded = decode(*values, layout=None)
+    assert decoded.batch.readings.shape == (40, 1)
+
+
 def test_several_readings_share_their_records_offset_and_outer_fields():
     record = {"id": "p", "samples": [{"t": 1, "a": 1, "b": 2}, {"t": 2, "a": 3, "b": 4}]}
     batch = decode(record, key="id", time="t", readings="samples").batch

@@ -91,9 +91,9 @@ def test_schemas_that_cannot_serve_reject_only_their_own_records(registry):
     chain = {"type": "record", "name": "N", "fields": [{"name": "next", "type": ["null", "N"]}]}
     registry.add(4, chain)
     registry.add(5, {"type": "array", "items": "null"})
-    values = [framed(b"\2" * 100_000, schema_id) for schema_id in (3, 4, 5, 9, 9)]
+    values = [framed(b"\2" * 100_000, schema_id) for schema_id in (3, 4, 5, 9, 9, 2**31)]
     decoded = decode(values + CHANGING, registry=registry.url)
-    causes = "PROTOBUF", "recursive", "empty items", "no such schema", "no such schema"
+    causes = "PROTOBUF", "recursive", "empty items", *["no such schema"] * 2, "no schema id"
     for reject, cause in zip(decoded.rejects, causes, strict=True):
         assert cause in reject.reason
     assert (len(decoded.batch), registry.requests) == (2, 6)
