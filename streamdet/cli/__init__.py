@@ -4,6 +4,7 @@ Those modules import what they need inside `command`, so that `--help` stays qui
 """
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -25,6 +26,8 @@ for _module in pkgutil.iter_modules(__path__):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # keys hold any letters
     try:
         app(prog_name="streamdet")
     except StreamdetError as error:

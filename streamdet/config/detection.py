@@ -97,3 +97,11 @@ class KeysConfig(Section):
     """The most keys held for one partition or file. Readings of further keys are counted."""
     expire_after: Literal["never"] | Duration = timedelta(days=30)
     """Time without a reading until a key is forgotten."""
+
+
+FALSE_ALERTS_A_DAY, SMALLEST_AUTO_BUDGET = 10, 100_000
+
+
+def auto_budget(readings_a_day: float) -> int:
+    """What `false_alert_every: auto` means for a topic of this rate."""
+    return max(round(readings_a_day / FALSE_ALERTS_A_DAY), SMALLEST_AUTO_BUDGET)
