@@ -6,8 +6,9 @@ import json
 import pytest
 
 from benchmarks import forms, stream
-from benchmarks.rig import Rig, compare, train_model, wait_for
+from benchmarks.rig import Rig, compare, invoke, train_model, wait_for
 from streamdet.kafka import clients
+from streamdet.models.model import Model
 from tests.records.registry import running_registry
 
 FRAME = stream.readings(2, range(600, 900), channels=3, fault_every=100)
@@ -78,3 +79,12 @@ def test_a_bare_number_is_judged_like_a_named_one(rig, tmp_path):
     expected = rig.detect(frame, {"model.path": model})
     rig.catch_up()
     assert compare(rig.alerts(), expected).exact
+
+
+def test_train_learns_from_a_file_replayed_to_the_topic(rig, tmp_path):
+    data, out = tmp_path / "readings.csv", tmp_path / "model"
+    stream.readings(2, range(600), channels=3).with_columns(label=0).write_csv(data)
+    invoke("replay", rig.settings, data)
+    invoke("train", rig.settings | {"training.steps": 10}, "--out", out)
+    model = Model.load(out)
+    assert (model.layout.channels, model.interval) == (("c0", "c1", "c2"), 10**9)
