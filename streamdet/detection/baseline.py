@@ -27,7 +27,7 @@ def epoch_end(age: int) -> int:
 @loop
 def learn(state: State, slot: int, row: int, seen: Observed, signals: Signals) -> None:
     """Add a normal reading to its key's sums."""
-    sums, z, terms = state.baseline[slot], seen.z[row], signals.terms[row]
+    sums, z, terms = state.baseline[slot], seen.z[row], signals.terms
     statistics = seen.statistics[row]
     for c in range(len(z)):
         if not math.isnan(z[c]):
@@ -36,10 +36,10 @@ def learn(state: State, slot: int, row: int, seen: Observed, signals: Signals) -
             sums[s.SQUARES, c] += z[c] ** 2
             sums[s.FAST_MOTION, c] += (statistics[w.MEAN, c] - statistics[w.MEAN + 1, c]) ** 2
             sums[s.SLOW_MOTION, c] += statistics[w.MEAN + 1, c] ** 2
-        if not math.isnan(signals.residual[row, c]):
+        if not math.isnan(signals.residual[c]):
             change = z[c] - seen.previous[row, 0, c]
             sums[s.STEPS, c] += abs(change)
-            sums[s.ERRORS, c] += signals.residual[row, c] ** 2
+            sums[s.ERRORS, c] += signals.residual[c] ** 2
             for i in range(s.TERMS):
                 sums[s.MOMENT + i, c] += terms[i, c] * change
                 for j in range(s.TERMS):
@@ -94,7 +94,7 @@ def _rescale(state: State, slot: int, c: int, shift: float, factor: float) -> No
     units[s.LEVEL, c] += shift * units[s.SCALE, c]
     units[s.SCALE, c] /= factor
     for row in range(s.PRESENT):
-        recent[row, c] = (recent[row, c] - (shift if row < s.STEP else 0)) * factor
+        recent[row, c] = (recent[row, c] - (shift if row < s.DEVIATION else 0)) * factor
     for t in range(state.ring.shape[1]):
         state.ring[slot, t, c] = (state.ring[slot, t, c] - shift) * factor
     sums[s.SQUARES, c] -= shift * sums[s.SUM, c]
@@ -107,7 +107,7 @@ def _rescale(state: State, slot: int, c: int, shift: float, factor: float) -> No
     for other in range(state.covariance.shape[2]):
         state.covariance[slot, 0, c, other] *= factor
         state.covariance[slot, 0, other, c] *= factor
-    envelope.rescale(state.envelope[slot], c, sums.shape[1], shift, factor)
+    envelope.rescale(state.envelope[slot], state.means[slot], c, shift, factor)
 
 
 @loop

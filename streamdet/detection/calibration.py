@@ -54,7 +54,7 @@ def calibrate(model: Model, config: Config, batch: Batch, held_out: NDArray[np.b
     key = np.unique(batch.key, return_inverse=True)[1]
     counts = np.bincount(key)
     age = np.arange(len(batch)) - np.repeat(np.cumsum(counts) - counts, counts)
-    youth, longest = SHORTEST_YOUTH, int(counts.max())
+    youth, longest = max(SHORTEST_YOUTH, _all_moved(batch, counts)), int(counts.max())
     while True:
         model = Model(
             msgspec.structs.replace(model.facts, youth=youth), model.networks, model.tables
@@ -66,6 +66,13 @@ def calibrate(model: Model, config: Config, batch: Batch, held_out: NDArray[np.b
         youth = min(youth * 4, longest)
     model = _with(model, youth_threshold=_youth_threshold(run.score, key, age, youth))
     return _with_tail(model, run.score[held_out & (age >= min(youth, 4 * SHORTEST_YOUTH))])
+
+
+def _all_moved(batch: Batch, counts: NDArray[np.intp]) -> int:
+    """The age by which most keys have shown every channel that moves at all, such as a switch."""
+    runs = np.split(batch.readings, np.cumsum(counts)[:-1])
+    firsts = [(np.abs(run - run[0]) > 0).argmax(axis=0).max() for run in runs]
+    return int(np.quantile(firsts, 0.75)) + 2 * BLOCK
 
 
 def _with(model: Model, **tables: NDArray[np.generic]) -> Model:

@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdet.config import Config
 from streamdet.config.base import nanoseconds
-from streamdet.detection import judge
+from streamdet.detection import episodes
 from streamdet.detection import state as s
 from streamdet.detection.alerts import Alert, Source, Status
 from streamdet.detection.blame import blame
@@ -27,9 +27,9 @@ from streamdet.records.batch import NO_TIME, Batch
 from streamdet.storage import Format
 
 _STATUS: dict[int, Status] = {
-    judge.OPEN: "open",
-    judge.RESOLVED: "resolved",
-    judge.ACCEPTED: "accepted",
+    episodes.OPEN: "open",
+    episodes.RESOLVED: "resolved",
+    episodes.ACCEPTED: "accepted",
 }
 _NO_SOURCE = Source()
 
@@ -143,7 +143,7 @@ class Detector:
             if self.armed:
                 verdicts.score[rows], verdicts.threshold[rows] = judged.score, judged.threshold
                 verdicts.anomalous[rows] = judged.anomalous
-                verdicts.opened[rows] = judged.event == judge.OPEN
+                verdicts.opened[rows] = judged.event == episodes.OPEN
                 verdicts.expected[rows] = channels.decode(judged.expected)
                 verdicts.spread[rows] = judged.spread[:, channels.first]
         warming = np.isnan(verdicts.score)

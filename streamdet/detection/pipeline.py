@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from streamdet.config.detection import Mode, ModelConfig
 from streamdet.detection import envelope, signals, static
 from streamdet.detection import state as s
+from streamdet.detection import windows as w
 from streamdet.detection.baseline import epoch_end
 from streamdet.detection.calendar import DAY
 from streamdet.detection.columns import Columns
@@ -25,12 +26,16 @@ from streamdet.detection.state import Floats, Integers, Slots, State
 from streamdet.detection.windows import STATISTICS, Observed, observe
 from streamdet.jit import loop
 from streamdet.models.device import resolve_device
+from streamdet.models.executor import Estimate
 from streamdet.models.executors import make_executor
 from streamdet.models.model import Model
-from streamdet.models.scores import is_bayesian, squared_errors
+from streamdet.models.scores import is_bayesian, squared_errors, weight
 from streamdet.records.batch import Batch
 
 _VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
+_SHORT = np.isin(range(STATISTICS), [w.NOW, w.MEAN, w.DEVIATION, w.HIGH, w.LOW])
+_LONG = np.isin(range(STATISTICS), [2, 3, 5, 6, 8, 11])
+_DENSE_SHARES = np.array([_SHORT / _SHORT.sum(), _LONG / _LONG.sum()], np.float32)
 _executor = functools.lru_cache(maxsize=8)(make_executor)  # one for all partitions
 
 
@@ -77,6 +82,7 @@ class Pipeline:
         return s.Shape(
             len(self.channels),
             signals.COUNT,
+            signals.MEANS,
             facts.window + target_offset(facts.mode, facts.window),
             len(forecaster.masks[0][0]) if forecaster else 0,
             facts.timed,
@@ -92,7 +98,7 @@ class Pipeline:
             return
         state, columns = State.of(self._table), len(self.channels)
         state.lstm[:] = 0
-        state.envelope[:, :, signals.WINDOW * columns : (signals.DENSE + 1) * columns] = 0
+        state.envelope[:, :, signals.WINDOW * columns : (signals.SLOW_DENSE + 1) * columns] = 0
         state.counts[:, s.UNBROKEN] = 0
 
     def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
@@ -122,7 +128,7 @@ class Pipeline:
     ) -> Round:
         x, time = self.channels.encode(batch.readings), np.ascontiguousarray(batch.time)
         seen = observe(state, slots, time, x, self.model.facts.stride)
-        computed = signals.compute(state, slots, seen, self._networks(state, slots, seen))
+        computed = self._networks(state, slots, seen)
         odd = self.oddness(batch) if len(self.static) else None
         oddness = odd.ratio if odd else np.zeros(len(batch), np.float32)
         inputs = Rows(slots, time, x, oddness, self._table["policy"][slots])
@@ -130,7 +136,7 @@ class Pipeline:
         renewing = slots[state.counts[slots, s.RENEW] > 0]
         if len(renewing):
             s.renew(self._table, [k for k in set(renewing.tolist()) if _between_epochs(state, k)])
-        variance = odd.variance if odd and not len(self.channels) else computed.variance
+        variance = odd.variance if odd and not len(self.channels) else judged.variance
         return Round(rows, judged, variance, odd)
 
     def oddness(self, batch: Batch) -> static.Oddness:
@@ -145,19 +151,21 @@ class Pipeline:
 
     def _networks(self, state: State, slots: Slots, seen: Observed) -> signals.Networks:
         rows, columns = seen.z.shape
-        if not columns:
-            return signals.Networks(seen.z, np.zeros(rows, np.float32), seen.z, seen.z, np.inf)
-        window = self.model.facts.window
-        forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
-        window_loss = seen.z[:0]
-        if len(seen.windows):
+        window_loss = np.zeros((len(seen.windows), 1, columns), np.float32)
+        dense_loss = np.zeros((rows, 2, columns), np.float32)
+        forecast = Estimate(seen.z, np.zeros(rows, np.float32))
+        if columns:
+            forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
+            statistics = seen.statistics.reshape(rows, -1)
+            errors = self._errors("dense", statistics, statistics)
+            _average(errors.reshape(seen.statistics.shape), _DENSE_SHARES, dense_loss)
+        if columns and len(seen.windows):
+            window = self.model.facts.window
             errors = self._errors("window", seen.windows[:, :window], seen.windows[:, -window:])
-            window_loss = _column_means(errors)
-        statistics = seen.statistics.reshape(rows, -1)
-        errors = self._errors("dense", statistics, statistics).reshape(rows, STATISTICS, columns)
-        weighted = self._settings.score.startswith("weighted")
-        reg = self.model.facts.reg["forecaster"] if weighted else np.inf
-        return signals.Networks(*forecast, window_loss, _column_means(errors), reg)
+            _average(errors, np.full((1, window), 1 / window, np.float32), window_loss)
+        reg = self.model.facts.reg.get("forecaster", 1.0)
+        weights = weight(self._settings.score, forecast.variance, reg)
+        return signals.Networks(*forecast, weights, window_loss.reshape(len(window_loss), columns), dense_loss)
 
     def _errors(self, network: str, x: Floats, target: Floats) -> Floats:
         if network == "window":
@@ -183,18 +191,12 @@ def _within_epoch(counts: Integers, slots: Slots, due: NDArray[np.bool_]) -> Non
         counts[slot, s.ROOM] = 0
 
 
-def _column_means(errors: Floats) -> Floats:
-    """[rows, n, columns] to [rows, columns], taking NaN as no error."""
-    means = np.zeros((len(errors), errors.shape[2]), np.float32)
-    _add_up(errors, means)
-    return means
-
-
 @loop
-def _add_up(errors: Floats, means: Floats) -> None:
-    share = np.float32(1 / errors.shape[1])
+def _average(errors: Floats, shares: Floats, means: Floats) -> None:
+    """[rows, n, columns] by [means, n] to [rows, means, columns], taking NaN as no error."""
     for row in range(len(errors)):
-        for i in range(errors.shape[1]):
-            for c in range(errors.shape[2]):
-                error = errors[row, i, c]
-                means[row, c] += share * error if error == error else np.float32(0)
+        for mean in range(len(shares)):
+            for i in range(errors.shape[1]):
+                for c in range(errors.shape[2] if shares[mean, i] else 0):
+                    error = errors[row, i, c]
+                    means[row, mean, c] += shares[mean, i] * error if error == error else np.float32(0)

@@ -1,4 +1,4 @@
-"""The heads: each turns a key's readings into signals, one number for each channel and reading.
+"""The heads: each turns a key's readings into signals, one number for each column and reading.
 
 A signal has no threshold of its own. `envelope` holds it against the range that it has had on the
 key's normal readings. A signal that cannot be computed is NaN, and is neither judged nor learnt.
@@ -11,51 +11,59 @@ import numpy as np
 
 from streamdet.detection import state as s
 from streamdet.detection import windows as w
-from streamdet.detection.state import Floats, Slots, State
+from streamdet.detection.state import Floats, State
 from streamdet.detection.windows import Observed, clip
 from streamdet.jit import loop
 
-# How a signal changes with the key's level and scale, and what its smallest range is measured in.
+# How a signal changes with the key's level and scale. A RESIDUAL's floor is in units of the key's
+# noise; a LOSS is measured from zero, the others from their mean.
 POSITION, RESIDUAL, DISTANCE, LOGARITHM, LOSS = range(5)
 
 
 class Signal(NamedTuple):
     head: str
     kind: int
-    memory: int  # readings that it averages over
+    memory: int  # readings that it fades over
     weight: float
     floor: float  # the smallest range that it is held against
 
 
+# fmt: off
 SIGNALS = (
-    Signal("forecast", RESIDUAL, 1, 1.0, 0.3),
-    Signal("bias", RESIDUAL, 16, 1.0, 0.1),
-    Signal("bias", RESIDUAL, 64, 1.0, 0.05),
-    Signal("noise", RESIDUAL, 16, 1.0, 0.1),
-    Signal("noise", RESIDUAL, 64, 1.0, 0.05),
-    Signal("level", POSITION, 1, 1.0, 0.1),
-    Signal("level", POSITION, 4, 1.0, 0.1),
-    Signal("level", POSITION, 16, 1.0, 0.1),
-    Signal("level", POSITION, 64, 1.0, 0.1),
-    Signal("level", POSITION, 32, 1.0, 0.1),
-    Signal("level", POSITION, 32, 1.0, 0.1),
-    Signal("activity", LOGARITHM, 32, 1.0, 0.1),
-    Signal("activity", LOGARITHM, 64, 1.0, 0.1),
-    Signal("relation", DISTANCE, 4, 1.0, 0.1),
-    Signal("window", LOSS, 32, 1.0, 0.1),
-    Signal("dense", LOSS, 32, 1.0, 0.1),
-    Signal("calendar", DISTANCE, 4, 1.0, 0.3),
-    Signal("calendar", DISTANCE, 4, 1.0, 0.3),
+    Signal("bias",     RESIDUAL,   4, 1.0, 0.1),  # mean of the forecast's residuals
+    Signal("bias",     RESIDUAL,  16, 1.0, 0.1),
+    Signal("bias",     RESIDUAL,  64, 1.0, 0.1),
+    Signal("noise",    RESIDUAL,  16, 1.0, 0.1),  # mean of their size
+    Signal("noise",    RESIDUAL,  64, 1.0, 0.1),
+    Signal("level",    POSITION,   4, 1.0, 0.1),  # mean of the readings
+    Signal("level",    POSITION,  16, 1.0, 0.1),
+    Signal("level",    POSITION,  64, 1.0, 0.1),
+    Signal("activity", LOGARITHM, 16, 1.0, 0.1),  # mean step from one reading to the next
+    Signal("activity", LOGARITHM, 16, 1.0, 0.1),  # mean distance from the recent mean
+    Signal("relation", DISTANCE,   4, 1.0, 0.1),  # mean distance from what other columns imply
+    Signal("window",   LOSS,      32, 1.0, 0.1),  # the encoder-decoder's score
+    Signal("dense",    LOSS,       8, 1.0, 0.1),  # the autoencoder's, on the shortest statistics
+    Signal("dense",    LOSS,      32, 1.0, 0.1),  # and on the rest
+    Signal("forecast", RESIDUAL,   1, 1.0, 0.3),  # the forecaster's score, signed
+    Signal("level",    POSITION,   1, 1.0, 0.1),  # the reading
+    Signal("level",    POSITION,  32, 1.0, 0.1),  # the recent highest
+    Signal("level",    POSITION,  32, 1.0, 0.1),  # the recent lowest
+    Signal("calendar", DISTANCE,   4, 1.0, 0.3),  # mean distance from this hour's range on any day
+    Signal("calendar", DISTANCE,   4, 1.0, 0.3),  # and on this weekday
 )
 (
-    FORECAST, BIAS, SLOW_BIAS, ERROR, SLOW_ERROR, LEVEL, FAST_MEAN, MEAN, SLOW_MEAN, HIGH, LOW,
-    STEP, DEVIATION, RELATION, WINDOW, DENSE, OFF_DAY, OFF_WEEK,
-) = range(len(SIGNALS))  # fmt: skip
+    FAST_BIAS, BIAS, SLOW_BIAS, ERROR, SLOW_ERROR, FAST_MEAN, MEAN, SLOW_MEAN, STEP, DEVIATION,
+    RELATION, WINDOW, DENSE, SLOW_DENSE, FORECAST, LEVEL, HIGH, LOW, OFF_DAY, OFF_WEEK,
+) = range(len(SIGNALS))
+# fmt: on
 COUNT = len(SIGNALS)
+MEANS = RELATION + 1  # the signals up to here are running means, kept in `State.means`
 KINDS = tuple(signal.kind for signal in SIGNALS)
+MEMORIES = tuple(signal.memory for signal in SIGNALS)
 
-RESIDUAL_LIMIT = 5.0  # times the key's noise: what one reading can add to a mean of residuals
-RECOVERY = 3  # readings after a gap until the forecast means something again
+RECOVERY = 16  # readings after a gap until the forecast means something again
+FORGIVEN = 1024  # readings that a column must be missing until the networks do without it
+STILL = (0.01, 0.05)  # z: added to STEP and to DEVIATION before their logarithms are taken
 
 
 class Networks(NamedTuple):
@@ -63,78 +71,76 @@ class Networks(NamedTuple):
 
     forecast: Floats  # [rows, columns] z of the key's next reading
     forecast_variance: Floats  # [rows]
-    window_loss: Floats  # [windows, columns] each column's part in the score; NaN if missing
-    dense_loss: Floats  # [rows, columns]
-    reg: float  # the forecaster's; infinite for an unweighted score
+    forecast_weight: Floats  # [rows] what the uncertainty multiplies the squared error by
+    window_loss: Floats  # [windows, columns] each column's part in the score
+    dense_loss: Floats  # [rows, 2, columns]
 
 
 class Signals(NamedTuple):
-    values: Floats  # [rows, COUNT, columns]
-    terms: Floats  # [rows, TERMS, columns] what the forecast was made from
-    expected: Floats  # [rows, columns] z
-    residual: Floats  # [rows, columns] NaN if it tells nothing
-    variance: Floats  # [rows] the Monte Carlo variance of the forecast
+    """Of one reading."""
 
+    values: Floats  # [COUNT, columns]
+    flat: Floats  # the same memory
+    terms: Floats  # [TERMS, columns] what the forecast was made from
+    expected: Floats  # [columns] z
+    residual: Floats  # [columns] NaN if it tells nothing
 
-def compute(state: State, slots: Slots, seen: Observed, networks: Networks) -> Signals:
-    rows, columns = seen.z.shape
-    signals = Signals(
-        np.empty((rows, COUNT, columns), np.float32),
-        np.empty((rows, s.TERMS, columns), np.float32),
-        np.empty((rows, columns), np.float32),
-        np.empty((rows, columns), np.float32),
-        np.empty(rows, np.float32),
-    )
-    _compute(state, slots, seen, networks, signals)
-    return signals
+    @classmethod
+    def blank(cls, columns: int) -> "Signals":
+        values, terms = (np.empty((rows, columns), np.float32) for rows in (COUNT, s.TERMS))
+        return cls(values, values.reshape(-1), terms, *np.empty((2, columns), np.float32))
 
 
 @loop
-def _compute(
-    state: State, slots: Slots, seen: Observed, networks: Networks, signals: Signals
+def compute(
+    state: State, slot: int, row: int, seen: Observed, networks: Networks, signals: Signals
 ) -> None:
-    for row, slot in enumerate(slots):
-        recent, baseline, out = state.recent[slot], state.baseline[slot], signals.values[row]
-        z, statistics, window = seen.z[row], seen.statistics[row], seen.window_of[row]
-        signals.variance[row] = state.tail[slot, s.VARIANCE]
-        state.tail[slot, s.VARIANCE] = networks.forecast_variance[row]
-        weight = math.sqrt(1 + signals.variance[row] / networks.reg)
-        _forecast(recent, baseline, row, seen, signals)
-        whole = True  # a column that has just gone missing misleads the networks about the others
-        for c in range(len(z)):
-            recent[s.FORECAST, c] = networks.forecast[row, c]
-            present = recent[s.PRESENT, c]
-            present = min(present, 0) - 1 if math.isnan(z[c]) else max(present, 0) + 1
-            recent[s.PRESENT, c] = clip(present, 1024)
-            whole &= not -1024 < present < 2
-        for c in range(len(z)):
-            if recent[s.PRESENT, c] < 2 or seen.unbroken[row] < RECOVERY:
-                signals.residual[row, c] = math.nan
-            _residuals(recent, baseline, c, signals.residual[row, c], weight, out)
-            out[LEVEL, c] = z[c]
-            out[FAST_MEAN, c] = statistics[w.MEAN, c]
-            out[MEAN, c] = statistics[w.MEAN + 1, c]
-            out[SLOW_MEAN, c] = statistics[w.MEAN + 2, c]
-            out[HIGH, c], out[LOW, c] = statistics[w.HIGH + 1, c], statistics[w.LOW + 1, c]
-            rough = baseline[s.ROUGHNESS, c]
-            out[STEP, c] = math.log(seen.activity[row, c] + 0.02 * rough + 1e-6)
-            out[DEVIATION, c] = math.log(statistics[w.DEVIATION + 2, c] + 0.03)
-            out[WINDOW, c] = math.sqrt(networks.window_loss[window, c]) if window >= 0 else math.nan
-            out[DENSE, c] = math.sqrt(networks.dense_loss[row, c]) if whole else math.nan
-            out[RELATION, c] = out[OFF_DAY, c] = out[OFF_WEEK, c] = math.nan
-        if whole and state.covariance.shape[2]:
-            _relation(recent, state.covariance[slot, 1], statistics[w.NOW], out)
-        for c in range(len(z)):
-            if math.isnan(z[c]):
-                for signal in range(COUNT):
-                    out[signal, c] = math.nan
+    """All but the calendar's signals."""
+    recent, out, tail = state.recent[slot], signals.values, state.tail[slot]
+    z, statistics, window = seen.z[row], seen.statistics[row], seen.window_of[row]
+    _forecast(recent, state.baseline[slot], seen.previous[row], z, signals)
+    weight = math.sqrt(tail[s.FORECAST_WEIGHT])
+    tail[s.FORECAST_WEIGHT] = networks.forecast_weight[row]
+    tail[s.VARIANCE] = networks.forecast_variance[row]
+    whole = _count_presence(recent, z) and seen.unbroken[row] >= RECOVERY
+    for c in range(len(z)):
+        recent[s.FORECAST, c] = networks.forecast[row, c]
+        if recent[s.PRESENT, c] < 2 or seen.unbroken[row] < RECOVERY:
+            signals.residual[c] = math.nan
+        residual, absent = signals.residual[c], z[c] - z[c]  # 0 or NaN
+        out[FORECAST, c] = residual * weight
+        out[FAST_BIAS, c] = out[BIAS, c] = out[SLOW_BIAS, c] = residual
+        out[ERROR, c] = out[SLOW_ERROR, c] = abs(residual)
+        out[LEVEL, c] = out[FAST_MEAN, c] = out[MEAN, c] = out[SLOW_MEAN, c] = z[c]
+        out[HIGH, c] = statistics[w.HIGH + 1, c] + absent
+        out[LOW, c] = statistics[w.LOW + 1, c] + absent
+        out[STEP, c] = abs(z[c] - seen.previous[row, 0, c]) + (residual - residual)
+        out[DEVIATION, c] = abs(z[c] - state.means[slot, MEAN, c])
+        out[RELATION, c] = out[WINDOW, c] = out[DENSE, c] = out[SLOW_DENSE, c] = math.nan
+        out[OFF_DAY, c] = out[OFF_WEEK, c] = math.nan
+        if whole:
+            out[DENSE, c] = math.sqrt(networks.dense_loss[row, 0, c]) + absent
+            out[SLOW_DENSE, c] = math.sqrt(networks.dense_loss[row, 1, c]) + absent
+            if window >= 0:
+                out[WINDOW, c] = math.sqrt(networks.window_loss[window, c]) + absent
+    if whole:
+        _relation(state.covariance[slot, 1], z, out[RELATION])
+    _average(state.means[slot], seen.age[row], out)
+    if state.counts[slot, s.EPISODE]:
+        for slow in (SLOW_BIAS, SLOW_ERROR, SLOW_MEAN):
+            _release(state.means[slot], state.envelope[slot], slow, out)
+    for c in range(len(z)):
+        out[STEP, c] = math.log(out[STEP, c] + STILL[0])
+        out[DEVIATION, c] = math.log(out[DEVIATION, c] + STILL[1])
 
 
 @loop
-def _forecast(recent: Floats, baseline: Floats, row: int, seen: Observed, signals: Signals) -> None:
+def _forecast(
+    recent: Floats, baseline: Floats, previous: Floats, z: Floats, signals: Signals
+) -> None:
     """The shared LSTM's forecast, corrected by a linear model that each key fits for itself."""
-    terms, previous = signals.terms[row], seen.previous[row]
-    for c in range(terms.shape[1]):
+    terms = signals.terms
+    for c in range(len(z)):
         last = previous[0, c]
         terms[0, c] = recent[s.FORECAST, c] - last
         terms[1, c] = previous[1, c] - last
@@ -143,31 +149,48 @@ def _forecast(recent: Floats, baseline: Floats, row: int, seen: Observed, signal
         expected = last
         for term in range(s.TERMS):
             expected += baseline[s.COEFFICIENT + term, c] * terms[term, c]
-        signals.expected[row, c] = expected
-        signals.residual[row, c] = seen.z[row, c] - expected
+        signals.expected[c], signals.residual[c] = expected, z[c] - expected
 
 
 @loop
-def _residuals(
-    recent: Floats, baseline: Floats, c: int, residual: float, weight: float, out: Floats
-) -> None:
-    out[FORECAST, c] = residual * weight
-    if not math.isnan(residual):
-        tame = clip(residual, RESIDUAL_LIMIT * baseline[s.NOISE, c])
-        recent[s.BIAS, c] += (tame - recent[s.BIAS, c]) / 16
-        recent[s.SLOW_BIAS, c] += (tame - recent[s.SLOW_BIAS, c]) / 64
-        recent[s.ERROR, c] += (abs(tame) - recent[s.ERROR, c]) / 16
-        recent[s.SLOW_ERROR, c] += (abs(tame) - recent[s.SLOW_ERROR, c]) / 64
-    out[BIAS, c], out[SLOW_BIAS, c] = recent[s.BIAS, c], recent[s.SLOW_BIAS, c]
-    out[ERROR, c], out[SLOW_ERROR, c] = recent[s.ERROR, c], recent[s.SLOW_ERROR, c]
-
-
-@loop
-def _relation(recent: Floats, regression: Floats, z: Floats, out: Floats) -> None:
-    """How far each column is from what the key's other columns imply."""
+def _count_presence(recent: Floats, z: Floats) -> bool:
+    """False if a column has lately gone missing, which misleads the networks about the others."""
+    whole = True
     for c in range(len(z)):
-        residual = np.float32(0)
+        run = recent[s.PRESENT, c]
+        run = min(run, 0) - 1 if math.isnan(z[c]) else max(run, 0) + 1
+        recent[s.PRESENT, c] = clip(run, FORGIVEN)
+        whole &= not -FORGIVEN < run < 2
+    return whole
+
+
+@loop
+def _relation(regression: Floats, z: Floats, out: Floats) -> None:
+    for c in range(len(regression)):
+        residual = z[c] - z[c]
         for other in range(len(z)):
-            residual += regression[c, other] * z[other]
-        recent[s.RELATION, c] += (residual - recent[s.RELATION, c]) / 4
-        out[RELATION, c] = recent[s.RELATION, c]
+            residual += np.float32(0) if math.isnan(z[other]) else regression[c, other] * z[other]
+        out[c] = residual
+
+
+@loop
+def _average(means: Floats, age: int, out: Floats) -> None:
+    """Replace what was put in each averaged signal by its running mean."""
+    for signal in range(MEANS):
+        rate = np.float32(1 / min(MEMORIES[signal], age + 1))
+        for c in range(means.shape[1]):
+            mean = means[signal, c] + rate * (out[signal, c] - means[signal, c])
+            means[signal, c] = means[signal, c] if math.isnan(mean) else mean
+            out[signal, c] = mean
+
+
+@loop
+def _release(means: Floats, envelope: Floats, slow: int, out: Floats) -> None:
+    """Keep a slow mean no further out than its faster twin, so that it ends with the fault."""
+    columns = means.shape[1]
+    for c in range(columns):
+        i = slow * columns + c
+        lead = means[slow - 1, c] - envelope[s.CENTRE, i - columns]
+        lowest, highest = envelope[s.BOTTOM, i] + min(lead, 0), envelope[s.TOP, i] + max(lead, 0)
+        if not math.isnan(out[slow, c]):
+            means[slow, c] = out[slow, c] = min(max(means[slow, c], lowest), highest)

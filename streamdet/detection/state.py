@@ -35,17 +35,16 @@ COUNTS = 13
 # Rows of `units`, in sensor units.
 LEVEL, SCALE, CALENDAR_ORIGIN, CALENDAR_UNIT = range(4)
 
-# Rows of `recent`, in z units. Those before STEP are levels, and the rest are differences.
+# Rows of `recent`, in z units. Those before DEVIATION are levels, and the rest are differences.
 SPANS = (8, 32, 128)  # readings that the window statistics cover
 LAST, BEFORE_LAST, FORECAST = range(3)
 MEAN = 3  # this and the next four have one row for each span
 HIGH, EARLIER_HIGH, LOW, EARLIER_LOW = 6, 9, 12, 15
-STEP = 18  # mean distance between successive readings
-DEVIATION = 19  # one row for each span
-BIAS, SLOW_BIAS, ERROR, SLOW_ERROR, RELATION, OFF_DAY, OFF_WEEK = range(22, 29)
-PRESENT = 29  # readings in a row that were not missing; this and later rows have no unit
-SIDE = 30  # the sign with which the current excursion began
-RECENT = 31
+DEVIATION = 18  # one row for each span
+OFF_DAY, OFF_WEEK = 21, 22
+PRESENT = 23  # readings in a row that were there, or if negative missing; no unit from here on
+SIDE = 24  # the sign with which the current excursion began
+RECENT = 25
 
 # Rows of `baseline`: what the key's normal readings have shown.
 WEIGHT, SUM, SQUARES, STEPS, ERRORS, FAST_MOTION, SLOW_MOTION = range(7)
@@ -63,8 +62,10 @@ GAIN_UP, GAIN_DOWN = 9, 10
 ENVELOPE = 11
 
 # Rows of `tail`.
-THRESHOLD, READINGS, SEEN, PEAK, EARLIER_PEAK, RISING, EPISODE_PEAK, VARIANCE, ODDNESS = range(9)
-TAIL = 9
+THRESHOLD, READINGS, SEEN, PEAK, EARLIER_PEAK, RISING, EPISODE_PEAK, STALENESS = range(8)
+VARIANCE, FORECAST_WEIGHT = 8, 9  # of the forecast for the next reading
+ODDNESS = 10  # the ratio of the static fields when they were last accepted
+TAIL = 11
 BINS = 64
 
 HOURS = 168
@@ -75,6 +76,7 @@ class State(NamedTuple):
     counts: Integers  # [keys, COUNTS]
     units: Doubles  # [keys, 4, columns]
     recent: Floats  # [keys, RECENT, columns]
+    means: Floats  # [keys, averaged signals, columns]
     ring: Floats  # [keys, readings in a window and its target, columns] z; NaN where missing
     lstm: Floats  # [keys, 2, hidden] the forecaster's h and c
     baseline: Floats  # [keys, BASELINE, columns]
@@ -93,6 +95,7 @@ class State(NamedTuple):
 class Shape(NamedTuple):
     columns: int
     signals: int
+    means: int
     ring: int
     hidden: int
     timed: bool
@@ -100,11 +103,12 @@ class Shape(NamedTuple):
 
 def add_state(table: KeyTable, shape: Shape) -> None:
     """Give every key the state of a new one."""
-    columns, signals, ring, hidden, timed = shape
+    columns, signals, means, ring, hidden, timed = shape
     related = columns if 1 < columns <= MAX_RELATED else 0
     table.add("counts", (COUNTS,), np.int64)
     table.add("units", (4, columns), np.float64, np.nan)
     table.add("recent", (RECENT, columns), np.float32)
+    table.add("means", (means, columns), np.float32)
     table.add("ring", (ring, columns), np.float32)
     table.add("lstm", (2, hidden), np.float32)
     table.add("baseline", (BASELINE, columns), np.float32)
@@ -118,7 +122,7 @@ def add_state(table: KeyTable, shape: Shape) -> None:
 
 def renew(table: KeyTable, slots: list[int]) -> None:
     """Let keys learn what is normal afresh. They keep their calendar and their threshold."""
-    for column in ("recent", "lstm", "baseline", "covariance", "envelope"):
+    for column in ("recent", "means", "lstm", "baseline", "covariance", "envelope"):
         table[column][slots] = 0
     table["units"][slots, :CALENDAR_ORIGIN] = np.nan
     table["counts"][slots, :BORN] = 0

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from streamdet.detection import state as s
-from streamdet.detection.state import BINS, Doubles, Floats
+from streamdet.detection.state import BINS, Doubles, Floats, State
 from streamdet.jit import loop
 
 LOWEST, BIN_WIDTH = 0.5, 0.06  # bin b starts at LOWEST * exp(b * BIN_WIDTH)
@@ -37,9 +37,9 @@ def end_block(tail: Doubles, peaks: Floats) -> None:
 @loop
 def end_episode(tail: Doubles, peaks: Floats) -> None:
     """An episode that only just passed the threshold was likely one of the budgeted ones."""
-    if tail[s.EPISODE_PEAK] < FAULT * tail[s.THRESHOLD]:
-        count(peaks, tail[s.EPISODE_PEAK])
-    tail[s.PEAK] = tail[s.EARLIER_PEAK] = tail[s.RISING] = 0.0
+    if tail[s.EPISODE_PEAK] < FAULT:
+        count(peaks, tail[s.EPISODE_PEAK] * tail[s.THRESHOLD])
+    tail[s.THRESHOLD] = tail[s.PEAK] = tail[s.EARLIER_PEAK] = tail[s.RISING] = 0.0
 
 
 @loop
@@ -58,7 +58,15 @@ def forget(tail: Doubles, peaks: Floats, budget: float) -> None:
 
 
 @loop
-def level(
+def current(state: State, slot: int, shared: Floats, shared_readings: float, budget: float) -> float:
+    tail = state.tail[slot]
+    if tail[s.THRESHOLD] == 0:
+        tail[s.THRESHOLD] = _level(tail, state.peaks[slot], shared, shared_readings, budget)
+    return float(tail[s.THRESHOLD])
+
+
+@loop
+def _level(
     tail: Doubles, peaks: Floats, shared: Floats, shared_readings: float, budget: float
 ) -> float:
     """The score passed once in `budget` readings. `shared` is peaks for each reading."""
@@ -75,7 +83,7 @@ def level(
             start = b + 1 - taken / mass
             total += taken * (start + b + 1) / 2
             found += taken
-    excess = (total / found - start) * BIN_WIDTH
+    excess = min((total / found - start) * BIN_WIDTH, 0.25)
     return LOWEST * math.exp(start * BIN_WIDTH + excess * math.log(max(found / allowed, 1.0)))
 
 

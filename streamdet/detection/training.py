@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.config import Config
+from streamdet.config.detection import auto_budget
 from streamdet.detection import state as s
 from streamdet.detection import static
 from streamdet.detection.calendar import DAY
@@ -36,7 +37,6 @@ MOST_VALUES = 1_000_000  # rows times columns that the networks are fitted on
 MOST_STATIC_RECORDS = 2048
 FORECAST_STEPS = 32  # of each training sequence
 REG = 4.0  # times the normal variance. At 1, weighting costs more than it gains on clean data.
-FALSE_ALERTS_A_DAY, SMALLEST_AUTO_BUDGET = 10, 100_000
 
 
 @dataclass
@@ -92,7 +92,7 @@ def train(sample: Sample, config: Config, progress: Progress | None = None) -> M
         settings.window,
         settings.stride or max(settings.window // 2, 1),
         interval,
-        max(round(rate / FALSE_ALERTS_A_DAY), SMALLEST_AUTO_BUDGET),
+        auto_budget(rate),
         0,
         reg,
     )
@@ -150,7 +150,7 @@ def _sequence_tasks(batch: Batch, columns: Columns, config: Config) -> dict[str,
     batch = batch[: max(MOST_VALUES // width, 10 * span)]
     x = columns.encode(batch.readings)
     table = KeyTable(len(batch.names))
-    s.add_state(table, s.Shape(width, 0, 1, 0, False))
+    s.add_state(table, s.Shape(width, 0, 0, 1, 0, False))
     slots, keys = table.assign(batch)
     for slot in keys:
         table["units"][slot, s.LEVEL], table["units"][slot, s.SCALE] = _level_and_scale(

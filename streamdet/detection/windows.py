@@ -25,7 +25,6 @@ class Observed(NamedTuple):
     held: Floats  # [rows, columns] for the forecaster: the last value stands in for a missing one
     previous: Floats  # [rows, 3, columns] before this row: last value, the one before, fast mean
     statistics: Floats  # [rows, STATISTICS, columns]
-    activity: Floats  # [rows, columns] recent mean distance between successive readings
     age: Integers  # [rows] readings of the key before this one
     unbroken: Integers  # [rows] readings before this one since a gap
     windows: Floats  # [windows, ring, columns] oldest first; NaN where missing
@@ -41,7 +40,6 @@ def observe(state: State, slots: Slots, time: Integers, x: Doubles, stride: int)
         np.empty((rows, columns), np.float32),
         np.empty((rows, 3, columns), np.float32),
         np.empty((rows, STATISTICS, columns), np.float32),
-        np.empty((rows, columns), np.float32),
         np.empty(rows, np.int64),
         np.empty(rows, np.int64),
         np.empty((most_windows, *state.ring.shape[1:]), np.float32),
@@ -69,11 +67,8 @@ def _observe(
             seen.previous[row, 1, c] = recent[s.BEFORE_LAST, c]
             seen.previous[row, 2, c] = recent[s.MEAN, c]
             if not math.isnan(z):
-                step = min(abs(z - recent[s.LAST, c]), STATISTICS_LIMIT)
-                recent[s.STEP, c] += (step - recent[s.STEP, c]) / min(age + 1, 32)
                 recent[s.BEFORE_LAST, c], recent[s.LAST, c] = recent[s.LAST, c], z
             seen.held[row, c] = clip(recent[s.LAST, c], NETWORK_LIMIT)
-            seen.activity[row, c] = recent[s.STEP, c]
             seen.statistics[row, NOW, c] = 0 if math.isnan(z) else seen.held[row, c]
         for span in range(len(SPANS)):
             _summarise(recent, span, age, seen.z[row], seen.statistics[row])
