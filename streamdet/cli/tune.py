@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from streamdet.config.detection import ThresholdConfig
     from streamdet.setup.sweep import Sweep, Trial
 
-_SHORTEST_RATE = 1  # days: from less, a daily rate is a guess
-
 
 def command(
     file: File = None,
@@ -45,7 +43,7 @@ def command(
 ) -> None:
     """Backtest several thresholds, show the alerts of each, and print the YAML for the best."""
     from streamdet.config import load_config
-    from streamdet.setup.choice import choose
+    from streamdet.setup.choice import recommend
 
     loaded = load_config(config, settings or ())
     if truth and label:
@@ -56,11 +54,7 @@ def command(
         sweep = _backtest(loaded, (file, since, until), truth, label, bars)
         thresholds = thresholds or _thresholds(loaded, sweep.candidates())
         trials = sweep.compare([one for one in thresholds if one != loaded.threshold])
-        while True:
-            best, why = choose(sweep.current, trials, sweep.days, len(sweep.known), alerts_a_day)
-            if best.exact:
-                break
-            trials[trials.index(best)] = sweep.confirm(best)
+        best, why = recommend(sweep, trials, alerts_a_day)
     _print_table(sweep, trials, best)
     keep = "Keep the current setting" if best is sweep.current else "Use the marked setting"
     print(f"{keep}: {why}.\nOn this input it raises {best.alerts:,.0f}", end=" ")
@@ -137,7 +131,7 @@ def _print_table(sweep: "Sweep", trials: list["Trial"], best: "Trial") -> None:
         numbers = map(str.rjust, row[2:], widths[2:])
         print(f"{row[0]:1} {row[1]:{widths[1]}}", *numbers, sep="  ")
     print(f"\nThe judged rows span {_roughly(timedelta(days=sweep.days))}", end="")
-    print(", so the daily rates are rough." if sweep.days < _SHORTEST_RATE else ".")
+    print(", so the daily rates are rough." if sweep.days < 1 else ".")
     if sweep.sampled:
         print(f"~ marks an estimate from {len(sweep.sampled):,} of {sweep.keys:,} keys.")
 

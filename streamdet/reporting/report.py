@@ -80,7 +80,7 @@ class Report:
             for channel in alert.channels:
                 if channel.name in place:
                     blame[alert.key][place[channel.name]] += channel.share
-        quiet = [name not in incidents for name in names]
+        quiet = np.array([name not in incidents for name in names])
         keys = np.lexsort((-recorder.peak[: len(names)], quiet))[: recorder.room()[0]]
         fields = np.array([np.argsort(-blame[names[k]], kind="stable")[:MAX_FIELDS] for k in keys])
         return [

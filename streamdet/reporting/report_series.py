@@ -58,7 +58,8 @@ class Recorder:
         used, starts, counts = np.unique(batch.key[rows], return_index=True, return_counts=True)
         keys = np.array([self.keys.setdefault(batch.names[k], len(self.keys)) for k in used])
         if len(self.keys) > len(self.rows):
-            self.rows, self.peak = (np.pad(a, (0, len(self.keys))) for a in (self.rows, self.peak))
+            more = 0, len(self.keys)
+            self.rows, self.peak = np.pad(self.rows, more), np.pad(self.peak, more)
         key = keys.repeat(counts)
         reading = np.arange(len(rows)) + (self.rows[keys] - starts).repeat(counts)
         score = verdicts.score[rows]
@@ -68,9 +69,8 @@ class Recorder:
         opened = verdicts.opened[rows]
         self._onsets += zip(*(a[opened].tolist() for a in (ratio, key, reading)), strict=True)
 
-        values, expected, spread = (
-            a[rows] for a in (batch.readings, verdicts.expected, verdicts.spread)
-        )
+        values, expected = batch.readings[rows], verdicts.expected[rows]
+        spread = verdicts.spread[rows]
         if not values.shape[1]:
             values = batch.static[rows]
             expected, spread = np.full((2, *values.shape), np.nan)

@@ -5,9 +5,14 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from streamdet.auto_budget import FALSE_ALERTS_A_DAY, SMALLEST_AUTO_BUDGET, auto_budget
 from streamdet.config import Config
-from streamdet.config.detection import Override, ThresholdConfig
+from streamdet.config.detection import (
+    FALSE_ALERTS_A_DAY,
+    SMALLEST_AUTO_BUDGET,
+    Override,
+    ThresholdConfig,
+    auto_budget,
+)
 from streamdet.setup.reference import spell
 
 _DAY = timedelta(days=1)
@@ -26,7 +31,8 @@ def allowances(config: Config, rates: Mapping[str, float], auto: int | None) -> 
     """`rates` is readings a day by key, if known. `auto` is a trained model's own budget."""
     if rates and not auto:
         auto = auto_budget(sum(rates.values()))
-    left, found = dict(rates), []
+    left = dict(rates)
+    found: list[Allowance] = []
     for override in [*config.overrides, Override(keys="*")]:
         patterns = [override.keys] if isinstance(override.keys, str) else override.keys
         own = [left.pop(key) for key in list(left) if any(fnmatchcase(key, p) for p in patterns)]

@@ -2,8 +2,22 @@
 
 from collections.abc import Sequence
 
-from streamdet.auto_budget import FALSE_ALERTS_A_DAY
-from streamdet.setup.sweep import Trial
+from streamdet.config.detection import FALSE_ALERTS_A_DAY
+from streamdet.setup.sweep import Sweep, Trial
+
+MOST_CONFIRMED = 3  # each costs a whole backtest
+
+
+def recommend(sweep: Sweep, trials: list[Trial], limit: float | None) -> tuple[Trial, str]:
+    """An exact trial, and why. Estimates that lead are replaced in `trials` by exact counts."""
+    terms = sweep.days, len(sweep.known), limit
+    for _ in range(MOST_CONFIRMED):
+        best, why = choose(sweep.current, trials, *terms)
+        if best.exact:
+            return best, why
+        trials[trials.index(best)] = sweep.confirm(best)
+    best, why = choose(sweep.current, [trial for trial in trials if trial.exact], *terms)
+    return best, f"of those run on every key, {why}"
 
 
 def choose(
@@ -16,6 +30,8 @@ def choose(
     trials = [current, *sorted(others, key=lambda trial: trial.threshold.value is None)[::-1]]
     noun = "false alerts" if known else "alerts"
     if limit is None and not known:
+        if days < 1:  # one real fault would pass for a flood, and the cure would be blindness
+            return current, "for advice on under a day, give --truth, --label or --alerts-a-day"
         limit = FALSE_ALERTS_A_DAY
         if current.false <= limit * days:
             return current, f"it keeps within {limit:g} alerts a day"

@@ -69,7 +69,9 @@ def spell(value: Any) -> str:
     if isinstance(value, timedelta):
         whole = (f"{value // size}{unit}" for unit, size in _UNITS.items() if not value % size)
         return next(whole, f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s")
-    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=2**30)
+    text = yaml.safe_dump(
+        [value], default_flow_style=True, allow_unicode=True, sort_keys=False, width=2**30
+    )
     return text.strip()[1:-1]
 
 

@@ -67,20 +67,22 @@ class Sweep:
         self._keys = keys = (
             pl.concat(summaries)
             .group_by("key")
-            .agg(pl.sum("rows"), pl.min("first"), pl.max("last", "peak"), pl.median("threshold"))
+            .agg(pl.sum("rows"), pl.min("first"), pl.max("last", "peak"), pl.median("usual"))
         )
         self.days = max(int(keys.select(pl.max("last") - pl.min("first")).item()), 1) / DAY
         judged = (pl.col("end") >= pl.col("first")) & (pl.col("start") <= pl.col("last"))
         given = KNOWN.to_frame() if known is None else known
         self.known = given.join(keys, on="key").filter(judged).select(*KNOWN)
-        self.sampled = _sample_keys(keys, self.known) if self.rows > 2 * SWEPT_ROWS else None
+        eventful = {*self.known["key"], *(alert.key for alert in alerts)}
+        self.sampled = _sample_keys(keys, eventful) if self.rows > 2 * SWEPT_ROWS else None
         self.keys = len(keys)
         self.current = self._count(config.threshold, alerts, None)
 
     def candidates(self) -> list[dict[str, Any]]:
-        """Rolling thresholds by decades; fixed ones from below today's to the incidents' peaks."""
-        usual, peak = self._keys.select(pl.median("threshold"), pl.max("peak")).row(0)
-        levels = np.geomspace(0.7 * usual, np.clip(0.8 * peak, 2 * usual, 10 * usual), FIXED_VALUES)
+        """Rolling thresholds by decades; fixed ones from above the usual score to the peaks."""
+        usual, peak = self._keys.select(pl.median("usual"), pl.max("peak")).row(0)
+        low = 1.5 * max(usual, 1)
+        levels = np.geomspace(low, np.clip(0.8 * peak, 2 * low, 15 * low), FIXED_VALUES)
         fixed = dict.fromkeys(float(f"{level:.2g}") for level in levels)
         return [*({"false_alert_every": n} for n in BUDGETS), *({"value": v} for v in fixed)]
 
@@ -137,15 +139,16 @@ class Sweep:
         grace = GRACE * model.facts.window * model.interval if model.layout.channels else 0
         caught, false = match_known(self.known, opened, grace)
         delay = timedelta(microseconds=np.median(caught["delay"]) / 1000) if len(caught) else None
-        counts = total(alert.key for alert in opened), total(false), total(caught["key"])
-        return Trial(threshold, not weights, *counts, delay)
+        found = min(total(caught["key"]), len(self.known))
+        raised = total(alert.key for alert in opened)
+        return Trial(threshold, not weights, raised, total(false), found, delay)
 
 
 def _summary(verdicts: Verdicts) -> pl.DataFrame:
-    """For each key: its rows, and of those judged the times, the peak and the usual threshold."""
+    """For each key: its rows, and of those judged the times, the highest and the median score."""
     rows, judged = verdicts.rows, pl.col("score").is_not_nan()
     key = pl.Series(rows.names, dtype=pl.String).gather(rows.key)
-    columns = {"key": key, "time": rows.time, "score": verdicts.score, "limit": verdicts.threshold}
+    columns = {"key": key, "time": rows.time, "score": verdicts.score}
     return (
         pl.DataFrame(columns)
         .group_by("key")
@@ -154,16 +157,16 @@ def _summary(verdicts: Verdicts) -> pl.DataFrame:
             first=pl.col("time").filter(judged).min(),
             last=pl.col("time").filter(judged).max(),
             peak=pl.col("score").filter(judged).max(),
-            threshold=pl.col("limit").filter(pl.col("limit").is_finite()).median(),
+            usual=pl.col("score").filter(judged).median(),
         )
     )
 
 
-def _sample_keys(keys: pl.DataFrame, known: pl.DataFrame) -> dict[str, float] | None:
-    """Keys, each with how many it stands for. Those with known incidents are sampled apart."""
+def _sample_keys(keys: pl.DataFrame, eventful: set[str]) -> dict[str, float] | None:
+    """Keys, each with how many it stands for. The eventful, often few, are sampled apart."""
     weights: dict[str, float] = {}
-    faulty = keys.sort("key").with_columns(faulty=pl.col("key").is_in(known["key"].implode()))
-    groups = faulty.partition_by("faulty")
+    marked = keys.sort("key").with_columns(eventful=pl.col("key").is_in(list(eventful)))
+    groups = marked.partition_by("eventful")
     for group in groups:
         group = group[random.Random(0).sample(range(len(group)), len(group))]
         earlier = pl.col("rows").cum_sum() - pl.col("rows")

@@ -90,7 +90,7 @@ def test_odd_values_and_words_are_drawn(tmp_path):
         assert page.locator(".plot-readout").last.inner_text().startswith(HTML_KEY)
 
 
-@pytest.mark.parametrize(("keys", "steps"), [(1, 200_000), (50, 4000), (1000, 200)])
+@pytest.mark.parametrize(("keys", "steps"), [(1, 200_000), (50, 4000), (400, 1000)])
 def test_a_large_run_is_bounded_and_keeps_its_spikes(keys, steps, tmp_path, monkeypatch):
     monkeypatch.setattr(report_series, "MAX_VALUES", 100_000)
     verdicts, spike = calm(keys, steps), 123_457
@@ -123,3 +123,11 @@ def test_a_report_never_replaces_its_input(cli, plant_file, with_model):
     before = plant_file.read_bytes()
     assert "in use" in cli("detect", plant_file, *with_model, "--report", plant_file, status=2).err
     assert plant_file.read_bytes() == before
+
+
+def test_records_that_form_no_sequence_plot_their_static_fields(tmp_path):
+    rows = calm(1, 50).rows
+    rows = Batch(rows.names, rows.key, rows.time, rows.static, rows.readings, rows.offset)
+    verdicts, layout = Verdicts.unjudged(rows, Fate.WARMING_UP), Layout((), ("a", "b"), timed=False)
+    (key,) = write(tmp_path / "static.html", verdicts, layout)["keys"]
+    assert columns(key)[3] + key["centres"][0] == pytest.approx(rows.static[:, 0], abs=1e-6)

@@ -121,4 +121,5 @@ def test_the_choice_keeps_to_the_limit_and_leaves_a_good_setting_alone():
     assert choose(current, [same, keen, wild], 1, 10, 2)[0] is current
     assert choose(current, [same, keen, wild], 1, 10, 100)[0] is wild
     assert choose(wild, [keen], 1, 0, None)[0] is keen
+    assert choose(keen, [current], 0.01, 0, None)[0] is keen  # too short to tell
     assert "none keeps within" in choose(wild, [keen], 1, 0, 1)[1]
