@@ -21,6 +21,7 @@ from typing import Self
 from kafka import errors
 
 from benchmarks import fault_worker, stream
+from benchmarks.markdown import print_table
 from benchmarks.rig import Comparison, Rig, command, compare, train_model, wait_for
 from docker.broker import Cluster
 from streamdet.kafka.background import in_background
@@ -142,8 +143,7 @@ class Trial:
         if "leader" in fault:
             kafka = self._rig.kafka
             topic = self._random.choice([kafka.input_topic, kafka.state_topic, kafka.alert_topic])
-            partitions = self._rig.admin.describe_topics([topic])[0]["partitions"]
-            nodes = [nodes[self._random.choice(partitions)["leader_id"]]]
+            nodes = [nodes[self._random.choice([*stream.leaders(self._rig.admin, topic).values()])]]
         for node in nodes:
             node.stop(signal.SIGKILL if fault.startswith("kill") else signal.SIGTERM)
         if len(nodes) < len(self._cluster.nodes):
@@ -200,12 +200,18 @@ def main() -> None:
         ):
             result = trial.run(faults)
             records = sum(rig.committed().values())
-    print("| Fault | Times |\n|---|---|")
-    for fault, times in sorted(Counter(faults).items()):
-        print(f"| {fault} | {times} |")
-    print("\n| Faults | Records | Alerts | Lost | Duplicated | Unexpected | Orphaned | Minutes |")
-    cells = len(faults), records, *result, round((time.monotonic() - began) / 60)
-    print("|---" * len(cells) + "|\n| " + " | ".join(f"{cell:,}" for cell in cells) + " |")
+    print_table(["Fault", "Times"], sorted(Counter(faults).items()))
+    header = [
+        "Faults",
+        "Records",
+        "Alerts",
+        "Lost",
+        "Duplicated",
+        "Unexpected",
+        "Orphaned",
+        "Minutes",
+    ]
+    print_table(header, [(len(faults), records, *result, round((time.monotonic() - began) / 60))])
     sys.exit(not result.exact)
 
 

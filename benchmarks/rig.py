@@ -18,7 +18,7 @@ from kafka import KafkaConsumer, TopicPartition, errors
 from benchmarks import stream
 from streamdet.cli import app
 from streamdet.config import Config, load_config
-from streamdet.kafka import clients, topics
+from streamdet.kafka import clients, topics, workarounds
 from streamdet.kafka.background import in_background
 from streamdet.kafka.daemon import Daemon
 from streamdet.kafka.reader import Reader
@@ -168,11 +168,8 @@ class Rig:
         return self.folder / f"{self.name}.log"
 
     def committed(self) -> dict[int, int]:
-        def ask() -> dict:
-            self.admin._coordinator_cache.clear()  # it would go on asking a dead broker
-            return self.admin.list_group_offsets(self.name)[self.name]
-
-        return {place.partition: one.offset for place, one in topics.retried(ask).items()}
+        offsets = topics.retried(lambda: workarounds.group_offsets(self.admin, self.name))
+        return {place.partition: offset for place, offset in offsets.items()}
 
     def lag(self) -> int:
         ends, committed = self.input.ends(range(self.partitions)), self.committed()

@@ -3,6 +3,7 @@
 import struct
 import time
 import zlib
+from collections.abc import Iterator
 
 import numba
 import numpy as np
@@ -45,6 +46,12 @@ def publish(admin: KafkaAdminClient, topic: str, partitions: int, frame: pl.Data
 
     KafkaProducer takes some 45 µs a record, which would be most of any benchmark.
     """
+    for batches in encode(frame, partitions):
+        retried(lambda batches=batches: produce(admin, topic, batches, leaders(admin, topic)))
+
+
+def encode(frame: pl.DataFrame, partitions: int) -> Iterator[dict[int, bytes]]:
+    """Record batches by partition, for one request after another."""
     names = frame["sensor"].unique()
     homes = {name: zlib.crc32(name.encode()) % partitions for name in names}
     home = frame["sensor"].replace_strict(homes).to_numpy()
@@ -60,7 +67,7 @@ def publish(admin: KafkaAdminClient, topic: str, partitions: int, frame: pl.Data
             if (count := min(bounds[partition + 1] - start, BATCH)) > 0:
                 size = _frame(buffer, keys, key_ends[start:], values, value_ends[start:], count)
                 batches[partition] = record_batch(buffer[:size].tobytes(), count)
-        retried(lambda batches=batches: produce(admin, topic, batches))
+        yield batches
 
 
 def record_batch(records: bytes, count: int, attributes: int = 0) -> bytes:
@@ -69,11 +76,16 @@ def record_batch(records: bytes, count: int, attributes: int = 0) -> bytes:
     return struct.pack(">qiibI", 0, len(checked) + 9, -1, 2, crc32c(checked)) + checked
 
 
-def produce(admin: KafkaAdminClient, topic: str, batches: dict[int, bytes]) -> None:
-    """Removes from `batches` those that arrive."""
-    manager, data = admin._manager, ProduceRequest.TopicProduceData
-    partitions = retried(lambda: admin.describe_topics([topic]))[0]["partitions"]
-    leaders = {one["partition_index"]: one["leader_id"] for one in partitions}
+def leaders(admin: KafkaAdminClient, topic: str) -> dict[int, int]:
+    partitions = admin.describe_topics([topic])[0]["partitions"]
+    return {one["partition_index"]: one["leader_id"] for one in partitions}
+
+
+def produce(
+    admin: KafkaAdminClient, topic: str, batches: dict[int, bytes], leaders: dict[int, int]
+) -> dict[int, int]:
+    """Removes from `batches` those that arrive, and gives their first offsets."""
+    manager, data, offsets = admin._manager, ProduceRequest.TopicProduceData, {}
     for leader in {leaders.get(partition, -1) for partition in batches} - {-1}:
         own = [
             data.PartitionProduceData(index=partition, records=records)
@@ -85,9 +97,11 @@ def produce(admin: KafkaAdminClient, topic: str, batches: dict[int, bytes]) -> N
         for one in manager.run(manager.send, request, leader).responses[0].partition_responses:
             if one.error_code:
                 raise errors.for_code(one.error_code)(topic)
+            offsets[one.index] = one.base_offset
             del batches[one.index]
     if batches:
         raise errors.LeaderNotAvailableError(topic)
+    return offsets
 
 
 def _lines(text: str) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from streamdet.kafka.transactions import transactional_id
 from streamdet.kafka.worker import Worker
 from streamdet.models.model import Model
 
-SETTLED = 120.0  # seconds: a worker that lasted this long had recovered, even if it was idle
+SETTLED = 600.0  # seconds: a worker that lasted this long had recovered, even if it was idle
 LONGEST_PAUSE = 5.0  # seconds between attempts
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Daemon:
     def __init__(self, config: Config, stop: threading.Event) -> None:
         self.config = config
         self.stop = stop  # set it to make `run` hand over and return
-        self.report = Report(time.monotonic())
+        self.report = Report()
         self.worker: Worker | None = None
         self._pinned = Model.load(config.model.path) if config.model.path else None
         self._writer = transactional_id(config.kafka)

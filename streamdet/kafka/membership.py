@@ -1,8 +1,10 @@
 """This worker's place in the consumer group. Its consumer never fetches: a Reader does."""
 
+import time
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from kafka import errors
 from kafka.structs import ConsumerGroupMetadata
 
 from streamdet.config.kafka import KafkaConfig
@@ -37,6 +39,14 @@ class Membership:
 
     def rebalance(self, check: Callable[[], None]) -> Assignment:
         """A partition that this takes away has no owner until this member rebalances again."""
-        before, self.member = self.member, workarounds.join(self._consumer, check)
+        # The broker itself waits no longer than the poll interval for the other members.
+        deadline = time.monotonic() + self._consumer.config["max_poll_interval_ms"] / 1000 + 15
+
+        def check_time() -> None:
+            check()
+            if time.monotonic() > deadline:
+                raise errors.KafkaTimeoutError("the group's coordinator does not answer")
+
+        before, self.member = self.member, workarounds.join(self._consumer, check_time)
         expelled = before is not None and before.member_id != self.member.member_id
         return Assignment({place.partition for place in self._consumer.assignment()}, expelled)

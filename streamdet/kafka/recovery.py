@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from kafka import TopicPartition
 
 from streamdet.detection.alerts import Alert, Source
-from streamdet.detection.controls import Evict, Reload
+from streamdet.detection.controls import Evict, Flush, Reload
 from streamdet.detection.detector import Detector
 from streamdet.errors import InputError
-from streamdet.kafka import snapshots, topics
+from streamdet.kafka import snapshots, topics, workarounds
 from streamdet.kafka.group import Group
 from streamdet.kafka.history import decode
 from streamdet.kafka.journal import Base, Ledger, Snapshot
@@ -93,11 +93,11 @@ class _Recovery:
     def _first_owner(self) -> Partition:
         """Offsets that the group has without any state are honoured."""
         group, name = self._group, self._config.kafka.group
-        offsets = topics.retried(lambda: group.admin.list_group_offsets(name))[name]
+        offsets = topics.retried(lambda: workarounds.group_offsets(group.admin, name))
         position = group.plan.start.get(self._number, 0)
         if committed := offsets.get(TopicPartition(group.topic.name, self._number)):
-            self._warn(f"the group has offset {committed.offset} but no state; resuming there")
-            position = committed.offset
+            self._warn(f"the group has offset {committed} but no state; resuming there")
+            position = committed
         return self._warm_up(min(position, self._end), group.alerts_from(self._number))
 
     def _warm_up(
@@ -112,7 +112,8 @@ class _Recovery:
         origin = Snapshot(start, 0, self._model.id, settings_of(self._config))
         base = Base([origin], arm, self._group.topic.partitions, self._decoding)
         ledger = Ledger(position, base)
-        ledger.record(position, [], inherited)
+        # Under new settings, readings that were judged already could be held and judged again.
+        ledger.record(position, [Flush(position)] if farewells else [], inherited)
         return self._start(ledger, origin, self._restore(origin), farewells)
 
     def _warm_records(self, position: int) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from kafka import KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 from kafka.net.compat import KafkaNetClient
@@ -160,6 +160,12 @@ def list_offsets(
         return ask(places)
     except KeyError as error:
         raise errors.LeaderNotAvailableError(error) from None
+
+
+def group_offsets(admin: KafkaAdminClient, group: str) -> dict[TopicPartition, int]:
+    """The admin client never forgets a group's coordinator, even when that broker is dead."""
+    admin._manager.cluster._coordinators.clear()
+    return {place: one.offset for place, one in admin.list_group_offsets(group)[group].items()}
 
 
 class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]

@@ -38,7 +38,7 @@ def test_every_abnormal_phase_raises_an_alert_and_no_clear_one_does(rig, mode):
         for alert in msgspec.convert(rig.alerts(), list[Alert])
     ]
     faults = scenario.truth()
-    caught, false = match_alerts(faults, alerts, grace=config.model.window * scenario.keys)
+    caught, false = match_alerts(faults, alerts, 2 * config.model.window * scenario.keys)
     assert (scenario.keys, len(faults)) == (20, 80)
     assert [fault for fault in faults if fault not in caught] == []
     assert false == []

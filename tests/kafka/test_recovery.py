@@ -2,6 +2,7 @@
 
 import logging
 import subprocess
+import time
 
 import msgspec
 import pytest
@@ -9,6 +10,7 @@ from kafka import TopicPartition
 
 from benchmarks import stream
 from benchmarks.rig import command, compare, wait_for
+from streamdet.detection.detector import Detector
 from streamdet.errors import InputError
 from streamdet.kafka import clients, journal, saving, snapshots, topics
 from streamdet.kafka.shelf import Generation, Shelf
@@ -263,3 +265,22 @@ def test_reset_asks_first_refuses_a_live_group_and_then_forgets_everything(rig, 
     assert rig.committed() == {}
     run(0, CUT)
     assert rig.alerts() == first + first != []
+
+
+def test_a_recovery_that_outlasts_the_poll_interval_keeps_its_membership(rig, monkeypatch, caplog):
+    restore, restored = Detector.restore, []
+
+    def slowly(detector, data):
+        restored.append(time.sleep(6))
+        restore(detector, data)
+
+    rig.publish(fleet(0, 200))
+    first = rig.start()
+    rig.catch_up()
+    first.stop()
+    monkeypatch.setattr(Detector, "restore", slowly)
+    rig.start({"kafka.client.max_poll_interval_ms": 4000})
+    rig.publish(fleet(200, 300))
+    rig.catch_up()
+    assert len(restored) == 1
+    assert "expelled" not in caplog.text

@@ -28,8 +28,9 @@ def keys(tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
     for name in "broker", "worker":
         request = (
-            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2 -subj /CN={name} "
-            f"-addext subjectAltName=IP:127.0.0.1 -out {name}.crt -keyout {name}.key "
+            f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -days 2 "
+            f"-subj /CN={name} -addext subjectAltName=IP:127.0.0.1 "
+            f"-out {name}.crt -keyout {name}.key "
         )
         locked = "-nodes" if name == "broker" else f"-passout pass:{KEY_PASSWORD}"
         subprocess.run((request + locked).split(), cwd=folder, check=True, capture_output=True)

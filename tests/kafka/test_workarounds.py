@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
+from kafka.producer.transaction_manager import TxnRequestHandler
 from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata
 
 from benchmarks import stream
@@ -197,3 +198,24 @@ def test_stock_end_offsets_fail_for_a_partition_that_is_newer_than_its_metadata(
     with pytest.raises(KeyError):
         consumer.end_offsets(places)
     assert rig.input.ends(range(3)) == {0: 0, 1: 0, 2: 0}
+
+
+def test_back_to_back_commits_meet_a_concurrent_transactions_reply(rig, monkeypatch):
+    """Each such reply costs one `retry_backoff_ms`, which is 100 in the stock client."""
+    retries, reenqueue = [], TxnRequestHandler.reenqueue
+    producer, anyone = ours(rig, ""), ConsumerGroupMetadata(rig.name)
+
+    def commit_meets_one():
+        producer.begin_transaction()
+        sends = [producer.send(rig.kafka.input_topic, b"x", partition=0)]
+        producer.commit(sends, {TopicPartition(rig.kafka.input_topic, 0): 1}, anyone)
+        return "AddPartitionsToTxnHandler" in retries
+
+    def note(handler):
+        retries.append(type(handler).__name__)
+        reenqueue(handler)
+
+    monkeypatch.setattr(TxnRequestHandler, "reenqueue", note)
+    assert any(commit_meets_one() for _ in range(500))
+    assert producer.config["retry_backoff_ms"] < KafkaProducer.DEFAULT_CONFIG["retry_backoff_ms"]
+    producer.abandon()
