@@ -29,7 +29,7 @@ _ROW = np.dtype(
     ]
 )
 _FATES = pl.Series(["rejected", *(fate.name.lower() for fate in Fate)])
-_CHUNK = 1 << 17
+_CHUNK = 1 << 14
 
 
 @contextmanager

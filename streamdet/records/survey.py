@@ -13,6 +13,7 @@ from streamdet.config.input import MAX_CHANNELS, InputConfig
 from streamdet.errors import InputError
 from streamdet.records import values
 from streamdet.records.batch import Layout
+from streamdet.records.limits import MAX_FIELDS
 from streamdet.records.names import fold, listing, match, not_found
 from streamdet.records.register import Register
 from streamdet.records.values import Decimal
@@ -138,6 +139,8 @@ def survey(
 def _by_metric(sample: Sampled, settings: InputConfig) -> Sampled:
     metric = values.text(sample[str(settings.metric)]).str.strip_chars()
     frame = pl.DataFrame({"metric": metric, "value": sample[settings.value_field]})
+    if metric.n_unique() > MAX_FIELDS:
+        raise InputError(f"input.metric has over {MAX_FIELDS} values: is it the right field?")
     groups = frame.filter(metric != "").partition_by("metric", as_dict=True)
     return {str(name): groups[name,]["value"] for (name,) in sorted(groups)}
 

@@ -200,6 +200,8 @@ def test_a_misspelt_field_is_an_error_that_suggests_the_right_one():
 def test_too_many_channels_are_refused():
     with pytest.raises(InputError, match="over 1024 fields"):
         infer_layout(InputConfig(), records([1.5] * 1025))
+    with pytest.raises(InputError, match="over 4096 values"):
+        infer_layout(InputConfig(metric="m"), records([{"m": n, "value": 1} for n in range(4097)]))
 
 
 def test_the_watch_stops_a_wrong_field_name_but_not_some_bad_records():
