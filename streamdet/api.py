@@ -18,7 +18,7 @@ from streamdet.detection.controls import Arm, Flush
 from streamdet.detection.detector import Detector
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
-from streamdet.frames import Data, FrameReader, as_frame
+from streamdet.frames import Data, FrameReader, as_frame, from_records
 from streamdet.models.model import Model
 from streamdet.records import Batch, Layout
 from streamdet.storage import Format
@@ -100,11 +100,9 @@ class Monitor:
         return list(self._reader.batches(frame, self._rows))
 
     def _read_one(self, record: Mapping[str, Any]) -> Batch:
-        columns = {name: [value] for name, value in record.items()}
         if not self._reader:
-            frame = pl.DataFrame(columns)
-            self._reader = FrameReader(frame, self.config.input, self.model.layout)
-        return self._reader.batch(columns, 1, self._rows, 0)
+            self._reader = FrameReader(from_records([record]), self.config.input, self.model.layout)
+        return self._reader.record(record, self._rows)
 
     def _advance(self, batches: Sequence[Batch]) -> Verdicts:
         self._rows += sum(map(len, batches))

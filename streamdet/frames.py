@@ -1,12 +1,12 @@
 """Data frames and arrays to Batches."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from streamdet.config.input import InputConfig
 from streamdet.errors import InputError
@@ -84,11 +84,19 @@ class FrameReader:
             if layout and not found:
                 raise InputError("the model was trained with event times: set input.time")
             settings = settings.model_copy(update={"time": found})
+        if settings.channels is None and first.columns == [*map(str, range(first.width))]:
+            # An array is all readings, even a column that looks like a row counter.
+            named = {settings.key, settings.time, *settings.static, *settings.ignore}
+            channels = [name for name in first.columns if name not in named]
+            settings = settings.model_copy(update={"channels": channels})
         self.settings = settings
         self.layout = survey(sample, settings, register, layout, ("none", None)).layout
         times = None
         if settings.time:
             times = find_parser(sample[settings.time], settings.time_format, settings.timezone)
+            moments = times(sample[settings.time])
+            if self.layout.channels and moments[0] > moments[-1] and (np.diff(moments) <= 0).all():
+                raise InputError("the newest rows come first: sort them by time, oldest first")
         self._builder = Builder(settings, self.layout, register, times)
         self._optional = set(register.columns if register else ())
 
@@ -97,14 +105,33 @@ class FrameReader:
             raise not_found(name, "the model", frame.columns)
         for start in range(0, len(frame), _CHUNK_ROWS):
             chunk = frame[start : start + _CHUNK_ROWS]
-            yield self.batch(chunk.to_dict(), len(chunk), first_row, start)
+            yield self._build(chunk.to_dict(), first_row + start + np.arange(len(chunk)), start)
 
-    def batch(self, columns: Mapping[str, Column], count: int, first_row: int, start: int) -> Batch:
-        """`count` rows, from row `start` of the data. An absent column is missing values."""
-        rows = first_row + start + np.arange(count)
-        absent = {name: [None] * count for name in self._builder.fields if name not in columns}
-        keys = [""], np.zeros(count, np.int32)
+    def record(self, record: Mapping[str, Any], row: int) -> Batch:
+        """A field that the record lacks is a missing value."""
+        measured = self.layout.channels + self.layout.static
+        if not self.settings.metric and record.keys().isdisjoint(measured):
+            raise not_found(measured[0], "the model", record)
+        columns = {name: [_plain(record.get(name))] for name in self._builder.fields}
+        return self._build(columns, np.array([row]), 0)
+
+    def _build(self, columns: Mapping[str, Column], rows: NDArray[np.int64], start: int) -> Batch:
+        """`start` is where these rows begin in the caller's data."""
+        absent = {name: [None] * len(rows) for name in self._optional}
+        keys = [""], np.zeros(len(rows), np.int32)
         batch, faults, _ = self._builder.build({**absent, **columns}, keys, rows * 10**9, rows)
         if faults:
             raise InputError(f"row {start + min(faults)}: {faults[min(faults)]}")
         return batch
+
+
+def from_records(records: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """As text, since a field's type may differ from record to record."""
+    names = dict.fromkeys(name for record in records for name in record)
+    return pl.DataFrame({n: text([_plain(record.get(n)) for record in records]) for n in names})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_):
+        return value.item()
+    return value if value is None or isinstance(value, int | float) else str(value)

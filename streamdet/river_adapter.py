@@ -4,11 +4,10 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import polars as pl
 from river import base
 
 from streamdet.api import Monitor, Settings, fit
-from streamdet.records.values import text
+from streamdet.frames import from_records
 
 
 class RiverDetector(base.AnomalyDetector):
@@ -29,14 +28,11 @@ class RiverDetector(base.AnomalyDetector):
             return
         self._waiting.append(_named(x))
         if len(self._waiting) >= self.train_after:
-            names = dict.fromkeys(name for record in self._waiting for name in record)
-            columns = {name: text([record.get(name) for record in self._waiting]) for name in names}
-            self.monitor, self._waiting = fit(pl.DataFrame(columns), self.config), []
+            self.monitor, self._waiting = fit(from_records(self._waiting), self.config), []
 
     def score_one(self, x: dict[Hashable, Any]) -> float:
         return float(np.nan_to_num(self.monitor.score_one(_named(x)))) if self.monitor else 0.0
 
 
 def _named(x: dict[Hashable, Any]) -> dict[str, Any]:
-    """Numpy's scalars become Python's."""
-    return {str(name): v.item() if isinstance(v, np.generic) else v for name, v in x.items()}
+    return {str(name): value for name, value in x.items()}

@@ -92,6 +92,24 @@ def test_bad_data_is_named(fitted, data, cause):
         fitted.score(data)
 
 
+def test_a_bad_record_is_named(fitted):
+    record = LATER.row(0, named=True)
+    with pytest.raises(streamdet.StreamdetError, match="'flow' is not a number"):
+        fitted.score_one(record | {"flow": [1, 2]})
+    with pytest.raises(streamdet.StreamdetError, match="needs 'temp'"):
+        fitted.score_one({name.upper(): value for name, value in record.items()})
+
+
+def test_a_frame_with_its_newest_rows_first_is_refused():
+    with pytest.raises(streamdet.StreamdetError, match="oldest first"):
+        streamdet.detect(LATER.reverse(), SETTINGS)
+
+
+def test_every_column_of_an_array_is_a_channel():
+    ramp_and_flow = np.column_stack([np.arange(400), plant(100)["flow"]])
+    assert streamdet.fit(ramp_and_flow, QUICK).model.layout.channels == ("0", "1")
+
+
 def test_a_misspelt_setting_and_a_wrong_file_are_named(fitted, tmp_path):
     with pytest.raises(streamdet.StreamdetError, match="did you mean"):
         streamdet.fit(LATER, {"input": {"kye": "sensor"}})
