@@ -16,7 +16,7 @@ from streamdet.kafka.journal import Snapshot
 from streamdet.kafka.partition import Partition
 
 REPLAY = 400_000  # records that a worker's successor may have to replay: a few seconds' work
-BYTES_A_RECORD = 400  # but large states wait longer, so that saving stays a small share of the work
+BYTES_A_RECORD = 200  # but large states wait longer, so that saving stays a small share of the work
 
 log = logging.getLogger(__name__)
 
