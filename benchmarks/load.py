@@ -19,7 +19,7 @@ from docker.broker import Cluster
 from streamdet.kafka.background import in_background
 
 PARTITIONS = 8
-FAULT_EVERY = 4000  # readings: some twenty alerts a second at half load
+FAULT_EVERY = 1500  # readings: some sixty alerts a second at half load
 SLICE = 500  # records that are sent together
 
 

@@ -8,7 +8,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -46,7 +46,8 @@ def command(name: str, settings: dict[str, Any], *arguments: Any) -> list[str]:
 
 def invoke(name: str, settings: dict[str, Any], *arguments: Any) -> None:
     """Run a command in this process."""
-    assert not app(command(name, settings, *arguments)[3:], standalone_mode=False)
+    with redirect_stdout(sys.stderr):  # a benchmark's own output is its tables
+        assert not app(command(name, settings, *arguments)[3:], standalone_mode=False)
 
 
 def train_model(frame: pl.DataFrame, folder: Path, **settings: Any) -> Path:

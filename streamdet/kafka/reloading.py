@@ -1,0 +1,75 @@
+"""Takes changes to the config file while the daemon runs."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from streamdet.config import Config, load_config
+from streamdet.config.loading import MAX_BYTES
+from streamdet.detection.controls import LIVE_SECTIONS, Reload
+from streamdet.errors import ConfigError, StreamdetError
+
+_APPLIED = {*LIVE_SECTIONS, "retraining"}
+
+log = logging.getLogger(__name__)
+
+
+class Reloader:
+    """Compares the file's bytes, so a rename or a swapped symlink is a change like any other."""
+
+    def __init__(self, path: Path | None = None, settings: Sequence[str] = ()) -> None:
+        """Make it before the first load, so that no edit falls between the two."""
+        self.requested = False  # a signal handler may set it
+        self.problem: str | None = None  # why the last edit was refused
+        self.needing_restart: list[str] = []
+        self._path = path if path and path.is_file() else None  # a pipe cannot be read again
+        self._settings = settings
+        self._taken = self._seen = self._read()
+
+    def poll(self, running: Config, check: Callable[[Config], None]) -> Config:
+        """The settings to run with. `check` raises if new ones do not suit the model."""
+        before, self._seen = self._seen, self._read()
+        settled = self._seen == before  # or else the editor may still be writing
+        if not (self.requested or (settled and self._seen != self._taken)):
+            return running
+        self.requested, self._taken = False, self._seen
+        if not self._path:
+            log.warning("there is no config file to reload")
+            return running
+        try:
+            if self._seen == b"":
+                raise ConfigError(f"{self._path} is empty")
+            loaded = load_config(self._path, self._settings)
+            config = running.model_copy(update={name: getattr(loaded, name) for name in _APPLIED})
+            check(config)
+        except StreamdetError as error:
+            self.problem = "; ".join(str(error).splitlines())
+            log.error("the config was not reloaded, and the old settings stay: %s", self.problem)
+            return running
+        self.problem, self.needing_restart = None, [*_differences(config, loaded)]
+        changed = [*_differences(running, config)]
+        if not changed and Reload.of(0, running) != Reload.of(0, config):
+            changed = ["overrides"]  # an override may have gained or lost a default value
+        log.info("reloaded %s: %s changed", self._path, ", ".join(changed) or "nothing")
+        if self.needing_restart:
+            log.warning("a restart is needed for %s", ", ".join(self.needing_restart))
+        return config
+
+    def _read(self) -> bytes | None:
+        if not self._path:
+            return None
+        try:
+            with self._path.open("rb") as file:
+                return file.read(MAX_BYTES + 1)
+        except OSError:  # loading says why
+            return None
+
+
+def _differences(old: Config, new: Config) -> Iterator[str]:
+    """Names alone: a value may be secret."""
+    for section, settings in new:
+        earlier = getattr(old, section)
+        if isinstance(settings, list):
+            yield from [section] if settings != earlier else []
+        else:
+            yield from (f"{section}.{n}" for n, value in settings if value != getattr(earlier, n))
