@@ -22,6 +22,7 @@ from streamdet.kafka import clients, topics, workarounds
 from streamdet.kafka.background import in_background
 from streamdet.kafka.daemon import Daemon
 from streamdet.kafka.reader import Reader
+from streamdet.kafka.reloading import Reloader
 
 PATIENCE = 150.0  # seconds
 
@@ -60,8 +61,8 @@ def train_model(frame: pl.DataFrame, folder: Path, **settings: Any) -> Path:
 class Threaded:
     """A worker inside this process, which starts in no time."""
 
-    def __init__(self, config: Config) -> None:
-        self.daemon = Daemon(config, threading.Event())
+    def __init__(self, config: Config, reloader: Reloader) -> None:
+        self.daemon = Daemon(config, threading.Event(), reloader)
         self.outcome = in_background(self.daemon.run)
 
     @property
@@ -153,7 +154,8 @@ class Rig:
         stream.publish(self.admin, self.kafka.input_topic, self.partitions, frame)
 
     def start(self, changes: dict[str, Any] | None = None) -> Threaded:
-        self._threaded.append(Threaded(self.config(changes)))
+        reloader = Reloader(self.config_file, options(self.settings | (changes or {})))
+        self._threaded.append(Threaded(self.config(changes), reloader))
         return self._threaded[-1]
 
     def spawn(self, changes: dict[str, Any] | None = None) -> subprocess.Popen:

@@ -6,16 +6,20 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from streamdet.config import Config
-from streamdet.detection.controls import Arm, Flush
+from streamdet.detection.controls import Arm, Control, Flush, SwitchModel
 from streamdet.detection.detector import Detector
 from streamdet.detection.sample import Sample, leading_rows
 from streamdet.detection.verdicts import Fate, Verdicts
+from streamdet.errors import InputError
 from streamdet.models.model import Model
 from streamdet.records.batch import Batch, Layout
+from streamdet.retraining.contest import contest
+from streamdet.retraining.monitor import Monitor, retrains
 
 Progress = Callable[[str, float], None]
 
 _LEAST_PIECE, _LARGEST_PIECE = 500, 50_000
+_REVIEW_ROWS, _REVIEW_ROWS_A_KEY = 4096, 32  # between two looks for drift, whichever is more
 
 
 class Backtest:
@@ -28,7 +32,8 @@ class Backtest:
         model: Model | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.model = model  # or the one trained, once `run` has yielded
+        self.model = model  # or the first one trained, once `run` has yielded
+        self.retrainings: list[str] = []  # what came of each
         self.training_rows = 0
         self.fates: Counter[Fate] = Counter()
         self._config, self._layout, self._progress = config, layout, progress
@@ -57,11 +62,33 @@ class Backtest:
         for batch in rows.take(self.training_rows):
             end = int(batch.offset[-1]) + 1
             yield detector.step(batch)
-        for batch in rows.take(None):
-            end = int(batch.offset[-1]) + 1
-            yield detector.step(batch, () if armed else [Arm(int(batch.offset[0]))])
-            armed = True
+        monitor = Monitor(self.model) if retrains(self._config, self.model) else None
+        controls: list[Control] = [] if armed else [Arm(0)]  # for the next batch
+        while not rows.ended:
+            stretch = max(_REVIEW_ROWS, _REVIEW_ROWS_A_KEY * len(detector.table))
+            for batch in rows.take(stretch if monitor else None):
+                end = int(batch.offset[-1]) + 1
+                verdicts, controls = detector.step(batch, controls), []
+                if monitor:
+                    monitor.add(verdicts)
+                yield verdicts
+            if monitor and not rows.ended and monitor.review(self._config):
+                model = self._retrain(monitor, end)
+                if model is not monitor.model:
+                    detector.offer(model)
+                    controls = [SwitchModel(0, model.id)]
+                monitor = Monitor(model, monitor.last_attempt)
         yield detector.step(nothing, [Flush(end)])
+
+    def _retrain(self, monitor: Monitor, row: int) -> Model:
+        """The model to go on with. Where the daemon trains in the background, this waits."""
+        try:
+            outcome = contest(monitor.model, monitor.collected, self._config)
+        except InputError as error:
+            self.retrainings.append(f"row {row}: retraining failed, so the model stays: {error}")
+            return monitor.model
+        self.retrainings.append(f"row {row}: {outcome}")
+        return outcome.challenger if outcome.won else monitor.model
 
 
 def leading_sample(batches: Iterable[Batch], config: Config, layout: Layout) -> Sample:
@@ -114,12 +141,14 @@ class _Rows:
     def __init__(self, batches: Iterable[Batch]) -> None:
         self._source = iter(batches)
         self._ahead: deque[Batch] = deque()
+        self.ended = False  # `take` has found nothing left
 
     def take(self, count: int | None) -> Iterator[Batch]:
         """The next rows, or all that are left. No batch is empty."""
         while count != 0:
             batch = self._ahead.popleft() if self._ahead else next(self._source, None)
             if batch is None:
+                self.ended = True
                 return
             if count is not None:
                 if len(batch) > count:
@@ -139,3 +168,4 @@ class _Rows:
 
     def put_back(self, batches: list[Batch]) -> None:
         self._ahead.extendleft(reversed(batches))
+        self.ended = False

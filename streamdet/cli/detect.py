@@ -37,6 +37,7 @@ def command(
     from streamdet.config import load_config
     from streamdet.models.model import Model
     from streamdet.outputs import Scores, open_output, write_alerts
+    from streamdet.reporting.logs import describe
     from streamdet.reporting.report import Report
     from streamdet.sources import open_source
 
@@ -74,10 +75,12 @@ def command(
     say_losses(reader)
     if backtest.training_rows:
         say(f"trained on the first {backtest.training_rows:,} rows, which are not judged")
+    for retraining in backtest.retrainings:
+        say(retraining)
     _say_fates(reader.rows, backtest.fates)
     show = say if Path("-") in (scores, alerts, report) else print
     for alert in shown:
-        show(_line(alert))
+        show(f"row {alert.source.offset}  {describe(alert)}")
     more = f"; the first {_SHOWN} are shown" if incidents > _SHOWN else ""
     show(f"{incidents:,} incident{'' if incidents == 1 else 's'}{more}")
 
@@ -93,18 +96,3 @@ def _say_fates(rows: int, fates: Mapping["Fate", int]) -> None:
         say("warning: the file has more keys than keys.limit, and the rest were not judged")
     if not fates[Fate.JUDGED]:
         say("warning: no row was judged")
-
-
-def _line(alert: "Alert") -> str:
-    from streamdet.records.names import listing
-
-    def value(reading: float | str | None) -> str:
-        return f"{reading:.6g}" if isinstance(reading, float) else listing([str(reading)])
-
-    blamed = [
-        f"{listing([blame.name])} {value(blame.observed)} (expected {value(blame.expected)})"
-        for blame in alert.channels[:2]
-    ]
-    score = alert.kind if alert.score is None else f"score {alert.score:.1f}"
-    parts = f"row {alert.source.offset}", alert.time, listing([alert.key]), score, ", ".join(blamed)
-    return "  ".join(filter(None, parts))

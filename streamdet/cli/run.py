@@ -1,6 +1,5 @@
 """`streamdet run`."""
 
-import logging
 import signal
 import sys
 import threading
@@ -11,9 +10,13 @@ from streamdet.cli.options import ConfigFile, Settings
 def command(config: ConfigFile = None, settings: Settings = None) -> None:
     """Watch a Kafka topic and publish alerts, until stopped."""
     from streamdet.config import load_config
+    from streamdet.kafka.reloading import Reloader
+    from streamdet.reporting import logs
 
+    reloader = Reloader(config, settings or ())
+    signal.signal(signal.SIGHUP, lambda *_: reloader.request())
     loaded = load_config(config, settings or ())
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(loaded.log)
     stop = threading.Event()
 
     def ask_to_stop(number: int, _: object) -> None:
@@ -26,4 +29,4 @@ def command(config: ConfigFile = None, settings: Settings = None) -> None:
 
     from streamdet.kafka.daemon import Daemon
 
-    Daemon(loaded, stop).run()
+    Daemon(loaded, stop, reloader).run()

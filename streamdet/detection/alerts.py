@@ -27,6 +27,13 @@ class Source(msgspec.Struct, frozen=True):
     offset: int | None = None
 
 
+class Crowd(msgspec.Struct, frozen=True):
+    """The keys that one `silence` alert stands for."""
+
+    count: int
+    keys: list[str]  # the first few, by name
+
+
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
     """`msgspec.json.encode` gives its published form."""
 
@@ -43,6 +50,7 @@ class Alert(msgspec.Struct, frozen=True, kw_only=True):
     channels: list[Blame]
     model: str
     source: Source
+    crowd: Crowd | msgspec.UnsetType = msgspec.UNSET  # published only where it is set
 
 
 def alert_id(key: str, kind: Kind, status: Status, time: int, ordinal: int) -> str:

@@ -8,7 +8,7 @@ import msgspec
 
 from streamdet.config import Config
 
-_LIVE_SECTIONS = {"threshold", "alerts", "overrides", "keys"}
+LIVE_SECTIONS = {"threshold", "alerts", "overrides", "keys"}
 
 
 class _Control(msgspec.Struct, frozen=True, tag=True):
@@ -26,11 +26,11 @@ class Reload(_Control, frozen=True):
 
     @classmethod
     def of(cls, offset: int, config: Config) -> "Reload":
-        return cls(offset, config.model_dump_json(include=_LIVE_SECTIONS, exclude_unset=True))
+        return cls(offset, config.model_dump_json(include=LIVE_SECTIONS, exclude_unset=True))
 
     def over(self, config: Config) -> Config:
         new = Config.model_validate_json(self.settings)
-        return config.model_copy(update={name: getattr(new, name) for name in _LIVE_SECTIONS})
+        return config.model_copy(update={name: getattr(new, name) for name in LIVE_SECTIONS})
 
 
 class SwitchModel(_Control, frozen=True):
@@ -40,9 +40,10 @@ class SwitchModel(_Control, frozen=True):
 
 
 class Tick(_Control, frozen=True):
-    """The stream is complete up to this event time: look for silent keys and expire idle ones."""
+    """Time has passed: look for silent keys, and expire idle ones."""
 
-    time: int  # ns since the epoch
+    time: int  # event time, ns since the epoch
+    listened: int = 0  # ns since the last Tick in which any record would have been seen at once
 
 
 class Evict(_Control, frozen=True):

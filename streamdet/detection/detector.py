@@ -19,6 +19,7 @@ from streamdet.detection.keytable import NO_SLOT, KeyTable
 from streamdet.detection.order import Order, Ordered
 from streamdet.detection.pipeline import Pipeline, Round
 from streamdet.detection.policy import Rulebook
+from streamdet.detection.silence import Silence
 from streamdet.detection.state import Slots
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
@@ -64,6 +65,8 @@ class Detector:
         self._pipeline = Pipeline(model, config.model, self.table)
         self._rulebook = Rulebook(config, model, self._pipeline.channels)
         s.add_state(self.table, self._pipeline.shape)
+        self.silence = Silence(self.table, self._incidents)
+        self.silence.configure(self._rulebook.alerts, bool(model.layout.channels))
 
     def step(self, batch: Batch, controls: Sequence[Control] = ()) -> Verdicts:
         """Take the next rows, and the controls that fall among or after them, in offset order."""
@@ -106,9 +109,10 @@ class Detector:
     def overlay(self, open_alerts: Iterable[Alert]) -> None:
         """Make the open incidents exactly these, whatever a replay made of them."""
         self._incidents.open = {(alert.key, alert.kind): alert for alert in open_alerts}
-        keys = dict.fromkeys(key for key, _ in self._incidents.open)
+        keys = dict.fromkeys(alert.key for alert in self.open_alerts() if not alert.crowd)
         self._find_policies(self.table.insert([k for k in keys if k not in self.table.slots]))
         self._mark_raised()
+        self.silence.conform()
 
     def _take(self, batch: Batch) -> list[Verdicts]:
         if not len(batch):
@@ -120,12 +124,13 @@ class Detector:
         if refused.any():
             parts.append(Verdicts.unjudged(batch[refused], Fate.OVERFLOW))
             batch, slots = batch[~refused], slots[~refused]
+        self.silence.arrive(slots)
         return parts + self._settle(self._order.admit(batch, slots))
 
     def _settle(self, ordered: Ordered) -> list[Verdicts]:
         batch, slots = ordered.ready, ordered.slots
         parts = [Verdicts.unjudged(ordered.aside, ordered.fates)] if len(ordered.aside) else []
-        self.table["heard"][slots] = batch.time
+        self.silence.hear(ordered)
         missing = np.isnan(batch.readings)
         if missing.any() or not missing.size:
             empty = missing.all(axis=1) & np.isnan(batch.static).all(axis=1)
@@ -154,10 +159,11 @@ class Detector:
 
     def _alert(self, part: Round, index: int, batch: Batch, slots: Slots) -> Alert:
         row, judged = part.rows[index], part.judged
-        opening = self._incidents.open.get((self.table.name(slots[row]), "anomaly"))
+        key = self.table.name(slots[row])
+        opening = self._incidents.open.get((key, "anomaly"))
         named = [channel.name for channel in opening.channels] if opening else []
         return self._incidents.raise_alert(
-            slots[row],
+            key,
             "anomaly",
             _STATUS[judged.event[index]],
             time=int(batch.time[row]),
@@ -180,7 +186,8 @@ class Detector:
             case Flush():
                 return self._settle(self._order.flush(self.table.live()))
             case Tick():
-                return self._drop(self._idle(control.time), control)
+                alerts = self.silence.tick(control, self.model.id, self.armed)
+                return [self._alerts_alone(alerts), *self._drop(self._idle(control.time), control)]
             case Evict():
                 keys = self.table.slots if control.keys is None else control.keys
                 known = [self.table.slots[key] for key in keys if key in self.table.slots]
@@ -191,6 +198,7 @@ class Detector:
 
     def _reconfigure(self, config: Config) -> None:
         self._rulebook = Rulebook(config, self.model, self._pipeline.channels)
+        self.silence.configure(self._rulebook.alerts, bool(self.model.layout.channels))
         self.config, self.table.limit = config, config.keys.limit
         self._find_policies(self.table.live().tolist())
         self.table["tail"][:, s.THRESHOLD] = 0
@@ -212,13 +220,11 @@ class Detector:
         return live[heard[live] < now - nanoseconds(after)]
 
     def _drop(self, slots: Slots, control: Tick | Evict) -> list[Verdicts]:
-        if not len(slots):
-            return []
-        parts, gone = self._settle(self._order.flush(slots)), slots.tolist()
+        parts, gone = self._settle(self._order.flush(slots)) if len(slots) else [], slots.tolist()
         when = {"time": control.time, "offset": control.offset}
         alerts = self._incidents.expire(gone, **when, model=self.model.id)
         self.table.drop(gone)
-        return [*parts, self._alerts_alone(alerts)]
+        return [*parts, self._alerts_alone(alerts + self.silence.disperse(control, self.model.id))]
 
     def _alerts_alone(self, alerts: list[Alert]) -> Verdicts:
         verdicts = Verdicts.unjudged(Batch.empty(self.model.layout), Fate.JUDGED)

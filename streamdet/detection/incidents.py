@@ -4,8 +4,9 @@ import math
 from typing import get_args
 
 import numpy as np
+from msgspec import UNSET
 
-from streamdet.detection.alerts import Alert, Blame, Kind, Source, Status, alert_id, iso_time
+from streamdet.detection.alerts import Alert, Blame, Crowd, Kind, Source, Status, alert_id, iso_time
 from streamdet.detection.keytable import KeyTable
 from streamdet.records.batch import NO_TIME
 
@@ -23,7 +24,7 @@ class Incidents:
 
     def raise_alert(
         self,
-        slot: int,
+        key: str,
         kind: Kind,
         status: Status,
         *,
@@ -34,15 +35,13 @@ class Incidents:
         threshold: float = math.nan,
         uncertainty: float = math.nan,
         channels: list[Blame] | None = None,
+        crowd: Crowd | None = None,
     ) -> Alert:
         """Open an incident or end the open one, which lends its channels if none are given."""
-        key, last = self._table.name(slot), self._table["opened"][slot, _KINDS.index(kind)]
-        if status == "open":
-            last[:] = time, last[1] + 1 if last[0] == time else 0
-        # An end is tied with an earlier one only if its incident opened at that time too.
-        ordinal = int(last[1] + (status != "open")) if last[0] == time else 0
-        identity = alert_id(key, kind, status, time, ordinal)
         opening = None if status == "open" else self.open.pop((key, kind))
+        crowd = (opening.crowd or None) if opening else crowd
+        ordinal = offset if crowd else self._ordinal(key, kind, status, time)
+        identity = alert_id(key, kind, status, time, ordinal)
         alert = Alert(
             id=identity,
             incident=opening.id if opening else identity,
@@ -56,6 +55,7 @@ class Incidents:
             channels=channels or (opening.channels if opening else []),
             model=model,
             source=Source(self._source.topic, self._source.partition, offset),
+            crowd=crowd or UNSET,
         )
         if not opening:
             self.open[key, kind] = alert
@@ -64,11 +64,18 @@ class Incidents:
     def expire(self, slots: list[int], *, time: int, offset: int, model: str) -> list[Alert]:
         """End the incidents of keys that are about to be dropped."""
         return [
-            self.raise_alert(slot, kind, "expired", time=time, offset=offset, model=model)
-            for slot in slots
+            self.raise_alert(key, kind, "expired", time=time, offset=offset, model=model)
+            for key in map(self._table.name, slots)
             for kind in _KINDS
-            if (self._table.name(slot), kind) in self.open
+            if (key, kind) in self.open
         ]
+
+    def _ordinal(self, key: str, kind: Kind, status: Status, time: int) -> int:
+        last = self._table["opened"][self._table.slots[key], _KINDS.index(kind)]
+        if status == "open":
+            last[:] = time, last[1] + 1 if last[0] == time else 0
+        # An end is tied with an earlier one only if its incident opened at that time too.
+        return int(last[1] + (status != "open")) if last[0] == time else 0
 
 
 def _rounded(value: float) -> float | None:

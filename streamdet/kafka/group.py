@@ -9,7 +9,7 @@ from typing import Self
 from kafka import KafkaAdminClient
 
 from streamdet.config import Config
-from streamdet.errors import InputError
+from streamdet.errors import ConfigError, InputError
 from streamdet.kafka import topics
 from streamdet.kafka.failures import Stopped
 from streamdet.kafka.history import History
@@ -48,7 +48,19 @@ class Group:
     @property
     def model(self) -> Model:
         """The one that partitions should use now."""
-        return self.pinned or self.shelf.model(self.shelf.generations[-1].model)
+        return self.model_under(self.config)
+
+    def model_under(self, config: Config) -> Model:
+        if self.pinned:
+            return self.pinned
+        known = [generation.model for generation in self.shelf.generations]
+        wanted = config.retraining.pin or known[-1]
+        if wanted not in known:
+            raise ConfigError(
+                "retraining.pin is none of the group's models; oldest first, they are: "
+                + ", ".join(known)
+            )
+        return self.shelf.model(wanted)
 
     def alerts_from(self, partition: int) -> int:
         first = [] if self.pinned else [self.shelf.generations[0].trained_until]

@@ -10,6 +10,7 @@ from streamdet.kafka import checks, sampling
 from streamdet.kafka.group import Group
 from streamdet.kafka.history import History
 from streamdet.kafka.shelf import Generation
+from streamdet.reporting.status import Board
 
 REPORT_EVERY = 10.0  # seconds
 
@@ -21,12 +22,12 @@ _SHAPES_THE_MODEL = {
 log = logging.getLogger(__name__)
 
 
-def ensure_model(group: Group) -> None:
+def ensure_model(group: Group, board: Board) -> None:
     """Workers that start together all train, and then all use the model that was stored first."""
     if group.pinned:
         return
-    if not group.shelf.generations and (chosen := _await_sample(group)):
-        _train(group, chosen)
+    if not group.shelf.generations and (chosen := _await_sample(group, board)):
+        _train(group, chosen, board)
     trained_with = group.shelf.generations[0].settings
     for name, value in _settings(group.config, only_given=True).items():
         if trained_with.get(name, value) != value:
@@ -36,9 +37,10 @@ def ensure_model(group: Group) -> None:
             )
 
 
-def _await_sample(group: Group) -> sampling.Chosen | None:
+def _await_sample(group: Group, board: Board) -> sampling.Chosen | None:
     """Records wait in the topic meanwhile. None if another worker has stored a model."""
     seen, reported = None, -REPORT_EVERY
+    board.enter("sampling")
     while not group.shelf.generations:
         began = time.monotonic()
         with group.history() as history:
@@ -46,8 +48,10 @@ def _await_sample(group: Group) -> sampling.Chosen | None:
                 seen, chosen = history.ends, _sample(group, history)
         if chosen and chosen.sample.enough:
             return chosen
+        progress = chosen.sample.progress if chosen else 0
+        board.enter("sampling", progress)
         if began - reported >= REPORT_EVERY:
-            reported, progress = began, chosen.sample.progress if chosen else 0
+            reported = began
             log.info("waiting for records to train on: %d%% of what is needed", 100 * progress)
         group.wait(max(1.0, 2 * (time.monotonic() - began)))
         group.refresh()
@@ -72,7 +76,7 @@ def _sample(group: Group, history: History) -> sampling.Chosen | None:
     return chosen
 
 
-def _train(group: Group, chosen: sampling.Chosen) -> None:
+def _train(group: Group, chosen: sampling.Chosen, board: Board) -> None:
     from streamdet.detection.training import train  # a worker that has a model needs no torch
 
     reported = time.monotonic()
@@ -80,6 +84,7 @@ def _train(group: Group, chosen: sampling.Chosen) -> None:
     def progress(stage: str, done: float) -> None:
         nonlocal reported
         group.wait()
+        board.enter("training", done)
         if time.monotonic() - reported >= REPORT_EVERY / 4:
             reported = time.monotonic()
             log.info("training: %s, %d%%", stage, 100 * done)

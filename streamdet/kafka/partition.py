@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 import numpy as np
@@ -42,6 +42,7 @@ class Partition:
         self.position = origin.offset  # the Detector has seen the input before this
         self.live = False
         self.tally: Counter[str] = Counter()  # of what happened while live; the worker empties it
+        self.observe: Callable[[Verdicts, bool], None] = lambda verdicts, live: None
         self._group = group
         self._settings = origin.settings
         self._decoder = Decoder(group.config.input, detector.model.layout, group.wait)
@@ -158,6 +159,7 @@ class Partition:
             controls = sorted([Arm(arm), *controls], key=lambda control: control.offset)
         decoded = decode(self._decoder, fetched)
         verdicts = self._detect(decoded.batch, controls)
+        self.observe(verdicts, self.live)
         self.clock.hear(decoded.batch.time, time.time_ns())
         self.position = fetched.end
         return decoded, verdicts

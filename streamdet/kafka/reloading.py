@@ -19,20 +19,23 @@ class Reloader:
 
     def __init__(self, path: Path | None = None, settings: Sequence[str] = ()) -> None:
         """Make it before the first load, so that no edit falls between the two."""
-        self.requested = False  # a signal handler may set it
         self.problem: str | None = None  # why the last edit was refused
         self.needing_restart: list[str] = []
         self._path = path if path and path.is_file() else None  # a pipe cannot be read again
-        self._settings = settings
+        self._settings, self._requested = settings, False
         self._taken = self._seen = self._read()
+
+    def request(self) -> None:
+        """Load the file at the next poll, changed or not. Safe in a signal handler."""
+        self._requested = True
 
     def poll(self, running: Config, check: Callable[[Config], None]) -> Config:
         """The settings to run with. `check` raises if new ones do not suit the model."""
         before, self._seen = self._seen, self._read()
         settled = self._seen == before  # or else the editor may still be writing
-        if not (self.requested or (settled and self._seen != self._taken)):
+        if not (self._requested or (settled and self._seen != self._taken)):
             return running
-        self.requested, self._taken = False, self._seen
+        self._requested, self._taken = False, self._seen
         if not self._path:
             log.warning("there is no config file to reload")
             return running

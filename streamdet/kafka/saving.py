@@ -17,6 +17,7 @@ from streamdet.kafka.partition import Partition
 
 REPLAY = 400_000  # records that a worker's successor may have to replay: a few seconds' work
 BYTES_A_RECORD = 200  # but large states wait longer, so that saving stays a small share of the work
+CONTROLS = 2_000  # since a snapshot: the journal restates them in one record
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class Saver:
         records = max(REPLAY // sharing, last.stored.size // BYTES_A_RECORD if last.stored else 0)
         age = now - self._saved_at.setdefault(partition, now)
         old = age >= self._kafka.snapshot_every.total_seconds()
+        old = old or partition.ledger.control_count - last.controls >= CONTROLS
         return (old or partition.position - last.offset >= records) and _unsaved(partition)
 
     def _begin(self, partition: Partition) -> None:

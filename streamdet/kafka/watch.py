@@ -18,6 +18,7 @@ EVERY = 3.0  # seconds
 class Watch:
     def __init__(self, group: Group) -> None:
         self.ends: Offsets = {}
+        self.asked = 0  # when those were asked for, in ns since the epoch
         self._group = group
         self._reader = Reader(group.config.kafka, group.topic.name)
         self._looked = 0.0
@@ -33,10 +34,10 @@ class Watch:
     def tend(self, partitions: Collection[Partition], now: float) -> None:
         """Raises if Kafka is away, or has records that do not arrive."""
         if self._look and self._look.done():
-            (asked, self.ends), self._look = self._look.result(), None
+            (self.asked, self.ends), self._look = self._look.result(), None
             behind = [one for one in partitions if self.lag(one)]
             for partition in {*partitions} - {*behind}:
-                partition.clock.quiet(asked)
+                partition.clock.quiet(self.asked)
             places = [(partition.number, partition.position) for partition in behind]
             self._stuck = {place: self._stuck.get(place, now) for place in places}
             if now - min(self._stuck.values(), default=now) > STALL:

@@ -15,6 +15,7 @@ from streamdet.kafka.background import in_background
 from streamdet.kafka.committer import Committer
 from streamdet.kafka.group import Group
 from streamdet.kafka.membership import Membership
+from streamdet.kafka.operations import Operations
 from streamdet.kafka.partition import Partition
 from streamdet.kafka.reader import Reader
 from streamdet.kafka.recovery import recover
@@ -36,10 +37,17 @@ log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, group: Group, writer: str, report: Report, resources: ExitStack) -> None:
+    def __init__(
+        self,
+        group: Group,
+        writer: str,
+        report: Report,
+        operations: Operations,
+        resources: ExitStack,
+    ) -> None:
         """Its clients are closed with `resources`."""
         kafka, keep = group.config.kafka, resources.enter_context
-        self.group, self.report = group, report
+        self.group, self.report, self._operations = group, report, operations
         self.partitions: dict[int, Partition] = {}
         self._loading: dict[int, Future[Partition]] = {}
         self._loaders = threading.Semaphore(4)
@@ -93,6 +101,7 @@ class Worker:
         """All that depends on a clock reaches the Detectors here, as journalled controls."""
         self._chores_at, partitions = now, self.partitions.values()
         self.watch.tend(partitions, now)
+        self._operations.tend(self.group, partitions, len(self._loading), self.watch)
         expire_after = self.group.config.keys.expire_after
         for partition in [partition for partition in partitions if partition.live]:
             partition.conform()
@@ -104,6 +113,7 @@ class Worker:
 
     def _commit(self, checkpoints: list[Checkpoint]) -> None:
         self._transactions.commit(checkpoints, self._membership.member, self.group.admin)
+        self._operations.published(alert for each in checkpoints for alert in each.alerts)
 
     def _rebalance(self) -> None:
         self.committer.finish()  # a join would make its generation stale
@@ -129,6 +139,7 @@ class Worker:
     def _admit_recovered(self) -> None:
         for number in [number for number, future in self._loading.items() if future.done()]:
             partition = self.partitions[number] = self._loading.pop(number).result()
+            partition.observe = self._operations.observe
             self._reader.follow(number, partition.position)
 
     def _hand_over(self, numbers: set[int]) -> None:

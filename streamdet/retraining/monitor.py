@@ -1,0 +1,53 @@
+"""When to retrain, and on what. The daemon and the backtest both follow it.
+
+    watching ── stale, and `retraining.wait` is over ──> collecting ── enough ──> contest
+"""
+
+from streamdet.config import Config
+from streamdet.config.base import nanoseconds
+from streamdet.detection.verdicts import Verdicts
+from streamdet.models.model import Model
+from streamdet.retraining.blocks import Block, Blocks
+from streamdet.retraining.drift import Drift
+from streamdet.retraining.misfit import Misfit
+
+FEWEST_BLOCKS, BLOCKS_A_KEY = 32, 4  # to retrain on
+
+
+def retrains(config: Config, model: Model) -> bool:
+    """Only the networks that read channels are ever retrained."""
+    pinned = config.model.path or config.retraining.pin
+    return config.retraining.enabled and not pinned and bool(model.layout.channels)
+
+
+class Monitor:
+    """Watches one model until a contest is due. What follows needs a new Monitor."""
+
+    def __init__(self, model: Model, last_attempt: int | None = None) -> None:
+        """`last_attempt` is the event time of the last contest, in ns."""
+        self.model, self.last_attempt, self.drift = model, last_attempt, Drift()
+        self.collected: list[Block] = []  # since the model was found stale
+        self._misfit = Misfit(model)
+        self._blocks = Blocks(self._misfit.block_length)
+
+    def add(self, verdicts: Verdicts) -> None:
+        """Cheap, and safe in any thread."""
+        self._blocks.add(verdicts)
+
+    def review(self, config: Config) -> bool:
+        """Look at what was added, and say whether `collected` is ready for a contest."""
+        for block in self._blocks.cut():
+            if self.collected or (self.drift.stale and self._waited(block, config)):
+                self.collected.append(block)
+                if len(self.collected) >= max(FEWEST_BLOCKS, BLOCKS_A_KEY * self._blocks.keys):
+                    times = sorted(int(each.time[-1]) for each in self.collected)
+                    self.last_attempt = times[len(times) // 2]  # one wrong clock cannot move it
+                    return True
+            else:
+                z = self._misfit.standardise(block.readings[None])
+                self.drift.update(float(self._misfit(z)[0]))
+        return False
+
+    def _waited(self, block: Block, config: Config) -> bool:
+        last, wait = self.last_attempt, nanoseconds(config.retraining.wait)
+        return last is None or int(block.time[-1]) - last >= wait
