@@ -7,12 +7,14 @@ The broker, the load and the daemon share the machine.
 
 import subprocess
 import time
+from collections import defaultdict
 
 import numpy as np
 
 from benchmarks import load
 from benchmarks.markdown import print_table
 from benchmarks.rig import Rig
+from streamdet.kafka.journal import Ledger
 
 LATENCY_SECONDS, IDLE_SECONDS = 20, 15
 
@@ -30,6 +32,17 @@ def throughput(rig: Rig, worker: subprocess.Popen, records: int, skip: int) -> t
         before = now
     count, seconds, cpu = np.subtract(marks[-1], marks[0])
     return count / seconds, cpu / count
+
+
+def snapshot_bytes(rig: Rig) -> tuple[int, int]:
+    """Of all partitions' newest snapshots, before and after compression."""
+    journals = defaultdict(list)
+    for record in rig.records(rig.kafka.state_topic):
+        journals[record.partition].append(record.value)
+    newest = [Ledger.read(values).base.snapshots[-1].stored for values in journals.values()]
+    attempts = {stored.attempt.encode() for stored in newest}
+    chunks = (one for one in rig.records(rig.kafka.snapshot_topic) if one.key in attempts)
+    return sum(stored.size for stored in newest), sum(len(chunk.value) for chunk in chunks)
 
 
 def main() -> None:
@@ -50,6 +63,7 @@ def main() -> None:
         memory, busy = load.resident_mb(worker.pid), load.cpu_seconds(worker.pid)
         time.sleep(IDLE_SECONDS)
         idle = (load.cpu_seconds(worker.pid) - busy) / IDLE_SECONDS
+        state, packed = (size / keys / 1000 for size in snapshot_bytes(rig))
     median, p99 = np.percentile(delays, [50, 99])
     rows = [
         ("Records a second", f"{rate:,.0f}"),
@@ -57,6 +71,7 @@ def main() -> None:
         (f"Record sent to alert read, at half load ({len(delays)} alerts)", f"{median:.0f} ms"),
         ("The same, 99th percentile", f"{p99:.0f} ms"),
         ("Resident memory", f"{memory} MB"),
+        ("State for each key", f"{state:.1f} KB, and {packed:.1f} KB in a snapshot"),
         ("Idle", f"{idle:.1%} of a core"),
     ]
     print_table([f"`run`, {keys:,} keys", "Measured"], rows)

@@ -25,7 +25,7 @@ def command(config: ConfigFile = None, settings: Settings = None) -> None:
 
     signal.signal(signal.SIGTERM, ask_to_stop)
     signal.signal(signal.SIGINT, ask_to_stop)
-    sys.setswitchinterval(0.001)  # a commit is many short turns of the I/O threads
+    sys.setswitchinterval(0.0002)  # a commit is many short turns of the I/O threads
 
     from streamdet.kafka.daemon import Daemon
 
