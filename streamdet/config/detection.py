@@ -64,7 +64,7 @@ class ThresholdConfig(Section):
     """Readings or time of one key for each false alert. `auto` is fixed at training."""
     value: float | None = Field(None, gt=0)
     """A fixed threshold on the score, instead of the rolling one."""
-    hold: float = Field(0.9, gt=0, le=1)
+    hold: float = Field(0.8, gt=0, le=1)
     """Once a key is abnormal, it stays so while its score is above this share of the threshold."""
     learn_from_incidents: bool = False
     """Take incidents into the normal range, so that only what is new alerts. For spiky metrics."""

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from streamdet.detection import envelope
 from streamdet.detection import state as s
 from streamdet.detection import windows as w
@@ -44,22 +46,24 @@ def learn(state: State, slot: int, row: int, seen: Observed, signals: Signals) -
                 sums[s.MOMENT + i, c] += terms[i, c] * change
                 for j in range(s.TERMS):
                     sums[s.GRAM + i * s.TERMS + j, c] += terms[i, c] * terms[j, c]
-    products, now = state.covariance[slot, 0], statistics[w.NOW]
+    products = state.covariance[slot, 0]
+    state.tail[slot, s.LEARNT] += 1
     for i in range(len(products)):
         for j in range(len(products)):
-            products[i, j] += now[i] * now[j]
+            product = z[i] * z[j]
+            products[i, j] += np.float32(0) if math.isnan(product) else product
 
 
 @loop
 def end_epoch(state: State, slot: int, scratch: Doubles) -> None:
     """Refit the key to its sums. `scratch` is square, and wider than the columns and the terms."""
     sums, age = state.baseline[slot], state.counts[slot, s.AGE]
-    products = state.covariance[slot, 0]
+    products, rows = state.covariance[slot, 0], max(state.tail[slot, s.LEARNT], 1)
+    keep = min(MEMORY / rows, 1.0)
+    state.tail[slot, s.LEARNT] *= keep
     for i in range(len(products)):
         for j in range(len(products)):
-            products[i, j] -= (
-                sums[s.SUM, i] * sums[s.SUM, j] / max(sums[s.WEIGHT, i], sums[s.WEIGHT, j], 1)
-            )
+            products[i, j] = keep * (products[i, j] - sums[s.SUM, i] * sums[s.SUM, j] / rows)
     for c in range(sums.shape[1]):
         weight = max(sums[s.WEIGHT, c], 1)
         mean = sums[s.SUM, c] / weight
@@ -74,16 +78,11 @@ def end_epoch(state: State, slot: int, scratch: Doubles) -> None:
         # temperature or a counter does, gives only a few, and has not shown its range.
         looks = weight / 16 * sums[s.FAST_MOTION, c] / max(sums[s.SLOW_MOTION, c], 1e-30)
         sums[s.WANDER, c] = 1 / max(looks, 0.01) if lively else 0.0
-        # While the key is young, the forecast's errors are mostly those of earlier, poorer fits.
-        keep = min(MEMORY / weight, 1.0)
         for row in range(s.BASELINE):
             if row < s.NOISE or row >= s.MOMENT:
                 sums[row, c] *= keep
-        if age <= 32:
+        if age <= 32:  # the errors so far are those of a forecast that had nothing to go on
             sums[s.ERRORS, c] = sums[s.ROUGHNESS, c] ** 2 * sums[s.WEIGHT, c]
-        for other in range(len(products)):
-            products[c, other] *= math.sqrt(keep)
-            products[other, c] *= math.sqrt(keep)
     _fit_relations(state.covariance[slot], sums[s.WEIGHT], scratch)
 
 

@@ -79,10 +79,17 @@ def learn(state: State, slot: int, x: Doubles, normal: bool) -> None:
 
 
 @loop
+def discard(state: State, slot: int) -> None:
+    """Forget what this hour has shown so far."""
+    for c in range(state.hour.shape[2]):
+        state.hour[slot, SO_FAR, c] = state.hour[slot, SO_FAR + 1, c] = math.nan
+
+
+@loop
 def is_scheduled(state: State, slot: int) -> bool:
     """Whether the key is leaving its level as it did at this hour on an earlier day, for hours."""
     units, week, now = state.units[slot], state.week[slot], state.counts[slot, s.QUARTER] // 4
-    for c in range(week.shape[2]):
+    for c in range(week.shape[2] if len(week) else 0):
         unit = units[s.CALENDAR_UNIT, c] / units[s.SCALE, c]
         origin = (units[s.CALENDAR_ORIGIN, c] - units[s.LEVEL, c]) / units[s.SCALE, c]
         z = state.recent[slot, s.LAST, c]
@@ -106,13 +113,16 @@ def is_scheduled(state: State, slot: int) -> bool:
 
 @loop
 def _file(state: State, slot: int, index: int) -> None:
-    """End an hour. What earlier weeks showed beyond it is kept at half strength."""
+    """End an hour. What earlier weeks showed beyond it is drawn in by a quarter."""
     cell, hour = state.week[slot, index], state.hour[slot]
     for c in range(cell.shape[1]):
         low, high = hour[SO_FAR, c], hour[SO_FAR + 1, c]
         if not math.isnan(low):
             if cell[0, c] != NEVER_SEEN:
-                low, high = min(low, (low + cell[0, c]) / 2), max(high, (high + cell[1, c]) / 2)
+                low, high = (
+                    min(low, 0.25 * low + 0.75 * cell[0, c]),
+                    max(high, 0.25 * high + 0.75 * cell[1, c]),
+                )
             cell[0, c], cell[1, c] = round(low), round(high)
             hour[SO_FAR, c] = hour[SO_FAR + 1, c] = math.nan
 

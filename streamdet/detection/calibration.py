@@ -9,17 +9,20 @@ from numpy.typing import NDArray
 from streamdet.config import Config
 from streamdet.detection import state as s
 from streamdet.detection import threshold
+from streamdet.detection.calendar import DAY
 from streamdet.detection.envelope import BLOCK
 from streamdet.detection.keytable import KeyTable
 from streamdet.detection.pipeline import Pipeline
 from streamdet.detection.policy import Rulebook
-from streamdet.detection.state import Floats
+from streamdet.detection.state import Doubles, Floats
 from streamdet.models.model import Model
 from streamdet.records.batch import Batch
 from streamdet.storage import Arrays
 
 SHORTEST_YOUTH = 256  # readings
 FAULTY = 0.15  # a key that is abnormal for more of its training rows has not shown its range yet
+FEW_KEYS = 0.1  # the share of keys whose needs the others' youth is not lengthened for
+FAULT_RARITY = 30_000  # readings: calibration takes for a fault what is far past this rare a peak
 YOUTH_MARGIN = 1.3
 GENERIC_READINGS = 4000.0  # what the built-in tail counts for beside the calibration rows
 MOST_VALUES = 2_000_000  # rows times columns
@@ -54,25 +57,46 @@ def calibrate(model: Model, config: Config, batch: Batch, held_out: NDArray[np.b
     key = np.unique(batch.key, return_inverse=True)[1]
     counts = np.bincount(key)
     age = np.arange(len(batch)) - np.repeat(np.cumsum(counts) - counts, counts)
-    youth, longest = max(SHORTEST_YOUTH, _all_moved(batch, counts)), int(counts.max())
+    youth, longest = _least_youth(model, batch, counts), int(counts.max())
     while True:
         model = Model(
             msgspec.structs.replace(model.facts, youth=youth), model.networks, model.tables
         )
         run = _run(model, config, batch)
         abnormal = np.bincount(key, run.anomalous) / counts
-        if youth >= longest or np.quantile(abnormal, 0.9) <= FAULTY:
+        if youth >= longest or np.quantile(abnormal, 1 - FEW_KEYS) <= FAULTY:
             break
         youth = min(youth * 4, longest)
     model = _with(model, youth_threshold=_youth_threshold(run.score, key, age, youth))
     return _with_tail(model, run.score[held_out & (age >= min(youth, 4 * SHORTEST_YOUTH))])
 
 
-def _all_moved(batch: Batch, counts: NDArray[np.intp]) -> int:
-    """The age by which most keys have shown every channel that moves at all, such as a switch."""
-    runs = np.split(batch.readings, np.cumsum(counts)[:-1])
-    firsts = [(np.abs(run - run[0]) > 0).argmax(axis=0).max() for run in runs]
-    return int(np.quantile(firsts, 0.75)) + 2 * BLOCK
+def _least_youth(model: Model, batch: Batch, counts: NDArray[np.intp]) -> int:
+    """Switches and cycles show their range slowly."""
+    runs = [run for run in np.split(batch.readings, np.cumsum(counts)[:-1]) if len(run) > 2]
+    if np.mean([_has_switch(run) for run in runs]) > FEW_KEYS:
+        return max(int(counts.max()), SHORTEST_YOUTH)
+    day = round(DAY / model.interval) if model.facts.timed else 0
+    if day and np.mean([_repeats(run, day) or _repeats(run, 7 * day) for run in runs]) > FEW_KEYS:
+        return max(min(8 * day, int(counts.max())), SHORTEST_YOUTH)
+    return SHORTEST_YOUTH
+
+
+def _has_switch(run: Doubles) -> bool:
+    """Whether a channel stands still nearly always, but not always."""
+    moving = (np.abs(np.diff(run, axis=0)) > 0).mean(axis=0)
+    return bool(((moving > 0) & (moving < 0.05)).any())
+
+
+def _repeats(run: Doubles, period: int) -> bool:
+    """Whether a channel is much more like itself a period ago than half a period ago."""
+    if period < 2 or len(run) < 1.5 * period:
+        return False
+    whole, half = (
+        np.nansum(np.abs(run[period:] - run[period - lag : -lag]), axis=0)
+        for lag in (period, period // 2)
+    )
+    return bool((whole < 0.75 * half).any())
 
 
 def _with(model: Model, **tables: NDArray[np.generic]) -> Model:
@@ -103,17 +127,17 @@ def _youth_threshold(
 
 
 def _with_tail(model: Model, scores: Floats) -> Model:
-    """Count the peaks as a key would, less the few that stand far out: those were faults."""
-    scores = scores[~np.isnan(scores)]
-    blocks = np.pad(scores, (0, -len(scores) % BLOCK)).reshape(-1, BLOCK).max(axis=1)
-    around = np.pad(blocks, 1)
-    peaks = blocks[(blocks >= around[:-2]) & (blocks > around[2:])]
-    counts = np.zeros(s.BINS, np.float32)
-    usual = max(np.quantile(blocks, 0.8) if len(blocks) >= 20 else 0, 1.0)
-    for peak in peaks[peaks < 3 * usual]:
-        threshold.count(counts, float(peak))
-    readings = len(scores) + GENERIC_READINGS
-    shared = (counts + GENERIC_READINGS * threshold.generic_peaks()) / readings
+    """Count the peaks as a key would, less those far past the tail of the rest: the faults."""
+    scores, generic = scores[~np.isnan(scores)], threshold.generic_peaks()
+    found, kept = np.zeros((2, s.BINS), np.float32)
+    threshold.count_peaks(scores, BLOCK, np.zeros(s.TAIL), found)
+    readings, limit = len(scores) + GENERIC_READINGS, 0.0
+    for _ in range(4):
+        limit = max(
+            limit, threshold.level(kept, generic, GENERIC_READINGS, readings / FAULT_RARITY)
+        )
+        kept = found * (threshold.edges()[1:] < threshold.FAULT * limit)
+    shared = (kept + GENERIC_READINGS * generic) / readings
     return _with(model, peaks=shared.astype(np.float32), peak_readings=np.array([readings]))
 
 

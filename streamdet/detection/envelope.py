@@ -10,17 +10,20 @@ import numpy as np
 
 from streamdet.detection import signals as g
 from streamdet.detection import state as s
-from streamdet.detection.state import Doubles, Floats
+from streamdet.detection.state import Floats, State
 from streamdet.jit import loop
 
 BLOCK = 32  # readings
-T_WEIGHT, T_FLOOR = 20, 40
-TUNE = np.zeros(80)
-# peak young wander grow fade habit slow wander-bias const usual
-TUNE[:10] = 0.8, 1.0, 4.0, 1.0, 4000, 1.3, 16, 2, 0, 2
-TUNE[10:15] = 0.5, 128, 0, 1500, 32
-TUNE[T_WEIGHT:T_WEIGHT + g.COUNT] = [x.weight for x in g.SIGNALS]
-TUNE[T_FLOOR:T_FLOOR + g.COUNT] = [x.floor for x in g.SIGNALS]
+FADE = 20_000 / BLOCK  # blocks in which a range that is not renewed falls by a factor of e
+CENTRE_MEMORY = 50_000 / BLOCK
+
+# Once a key is grown, its slower means must not follow a ramp into a fault. Their ranges grow as
+# age ** GROWTH at most, a step of LEEWAY aside, and their centres move at a share of the pace.
+GROWTH, LEEWAY, RELUCTANCE = 0.4, 1.25, 0.3
+
+HABIT = 1.3  # the most that one episode widens a range by
+YOUNG_DOUBT, TRUSTING_DOUBT = 2.0, 0.3  # over the number of looks that a signal has had
+FAULT_DISCOUNT = 0.2  # the power of its excess over twice the usual that a range gives up
 
 
 @loop
@@ -55,14 +58,13 @@ def discard(envelope: Floats) -> None:
 
 
 @loop
-def commit(envelope: Floats, baseline: Floats, free: bool, fade: float, day: float, tune: Doubles) -> None:
-    """Take a normal block into the range. `fade` and `day` are numbers of blocks.
-
-    Unless `free`, a slow signal's range grows no faster than the key ages: a ramp would drag it.
-    """
+def commit(state: State, slot: int, young: bool, trusting: bool, day: float) -> None:
+    """Take a normal block into the ranges. `day` is in readings. A `trusting` key never forgets."""
+    envelope, baseline = state.envelope[slot], state.baseline[slot]
     columns = baseline.shape[1]
     for signal in range(g.COUNT):
-        lasts = max(fade, 14 * day) if signal >= g.OFF_DAY else fade
+        lasts = max(FADE, 14 * day / BLOCK) if signal >= g.OFF_DAY else FADE
+        keep = 1.0 if trusting else 1 - 1 / lasts
         for c in range(columns):
             e = envelope[:, signal * columns + c]
             if e[s.BLOCK_COUNT] == 0:
@@ -72,70 +74,71 @@ def commit(envelope: Floats, baseline: Floats, free: bool, fade: float, day: flo
             mean = 0.0 if g.KINDS[signal] == g.LOSS else e[s.BLOCK_SUM] / e[s.BLOCK_COUNT]
             if blocks == 1:
                 e[s.CENTRE] = e[s.TOP] = e[s.BOTTOM] = mean
-            centre = e[s.CENTRE] + (mean - e[s.CENTRE]) / min(blocks, tune[13])
-            up, down = max(e[s.TOP] - centre, 0), max(centre - e[s.BOTTOM], 0)
-            block_up, block_down = e[s.BLOCK_TOP] - centre, centre - e[s.BLOCK_BOTTOM]
-            if not free and g.MEMORIES[signal] >= tune[6]:
-                growth = tune[3] / min(blocks, lasts) + 1 / lasts
-                floor = _floor(baseline, signal, c, tune)
-                block_up = min(block_up, up + growth * (up + floor))
-                block_down = min(block_down, down + growth * (down + floor))
-            e[s.CENTRE] = centre
-            e[s.TOP] = centre + max(up * (1 - 1 / lasts), block_up)
-            e[s.BOTTOM] = centre - max(down * (1 - 1 / lasts), block_down)
-            e[s.USUAL] += (max(block_up, block_down, 0) - e[s.USUAL]) / min(blocks, lasts)
+            move, most = (mean - e[s.CENTRE]) / min(blocks, CENTRE_MEMORY), math.inf
+            if g.MEAN <= signal <= g.SLOW_MEAN:
+                anchor = state.recent[slot, s.ANCHOR + signal - g.MEAN]
+                widest = max(e[s.TOP] - e[s.CENTRE], e[s.CENTRE] - e[s.BOTTOM])
+                if young or trusting:
+                    anchor[c] = widest
+                else:
+                    grown = min(anchor[c] * (1 + GROWTH / blocks), widest)
+                    anchor[c] = max(grown, widest / LEEWAY)
+                    most = LEEWAY * anchor[c] + _floor(baseline, signal, c) / blocks
+                    move *= RELUCTANCE
+                    e[s.TOP] += move
+                    e[s.BOTTOM] += move
+            e[s.CENTRE] = centre = e[s.CENTRE] + move
+            up, down = min(e[s.BLOCK_TOP] - centre, most), min(centre - e[s.BLOCK_BOTTOM], most)
+            e[s.TOP] = centre + max((e[s.TOP] - centre) * keep, up, 0)
+            e[s.BOTTOM] = centre - max((centre - e[s.BOTTOM]) * keep, down, 0)
+            e[s.USUAL] += (max(up, down, 0) - e[s.USUAL]) / min(blocks, lasts)
     discard(envelope)
 
 
 @loop
-def habituate(envelope: Floats, baseline: Floats, ratios: Floats, limit: float, tune: Doubles) -> None:
-    """Widen the range of the signals that began an episode, by a bounded step.
+def habituate(state: State, slot: int, ratios: Floats, limit: float) -> None:
+    """Widen the ranges of the signals that began an episode, by a bounded step.
 
     What keeps coming back is normal for the key, however rare. One episode changes little.
     """
-    columns = baseline.shape[1]
-    for i in range(len(ratios)):
-        growth = min((abs(ratios[i]) / limit) ** 0.25, tune[5]) - 1
-        if growth > 0:
-            edge = s.TOP if ratios[i] > 0 else s.BOTTOM
-            floor = math.copysign(_floor(baseline, i // columns, i % columns, tune), ratios[i])
-            envelope[edge, i] += growth * (envelope[edge, i] - envelope[s.CENTRE, i] + floor)
+    for signal in range(g.COUNT):
+        for c, ratio in enumerate(ratios[signal]):
+            if abs(ratio) > limit:
+                e = state.envelope[slot, :, signal * ratios.shape[1] + c]
+                edge = s.TOP if ratio > 0 else s.BOTTOM
+                floor = math.copysign(_floor(state.baseline[slot], signal, c), ratio)
+                growth = min((abs(ratio) / limit) ** 0.25, HABIT) - 1
+                e[edge] += growth * (e[edge] - e[s.CENTRE] + floor)
 
 
 @loop
-def set_gains(envelope: Floats, baseline: Floats, weights: Floats, trusted: bool, tune: Doubles) -> None:
+def set_gains(state: State, slot: int, weights: Floats, trusting: bool) -> None:
     """Work out what turns each signal's distance into its ratio.
 
-    Unless it is `trusted`, a range that stands far beyond the usual block's is drawn in, since it
-    may have come from a fault.
+    Few looks at a signal have not shown its range, nor has a wandering or a constant channel, so
+    these count for less. A range far beyond the usual block's may have come from a fault, and is
+    drawn in. A `trusting` key takes its ranges as they are.
     """
+    baseline = state.baseline[slot]
     columns = baseline.shape[1]
     for signal in range(g.COUNT):
         for c in range(columns):
-            e = envelope[:, signal * columns + c]
-            # Few looks at a signal have not shown its range, and a wandering level has none.
-            doubt = tune[1] * max(g.MEMORIES[signal] / tune[14], 1) / e[s.BLOCKS]
-            if g.KINDS[signal] == g.POSITION or g.RELATION <= signal <= g.SLOW_DENSE:
-                doubt += tune[2] * baseline[s.WANDER, c]
-            if signal <= g.SLOW_BIAS:
-                doubt += tune[7] * baseline[s.WANDER, c]
-            if baseline[s.WANDER, c] == 0:
-                doubt += tune[8]
-            gain = weights[signal] * tune[T_WEIGHT + signal] / (1 + doubt) if e[s.BLOCKS] else 0.0
-            floor = _floor(baseline, signal, c, tune)
-            for edge, row in ((s.TOP, s.GAIN_UP), (s.BOTTOM, s.GAIN_DOWN)):
-                widest, usual = abs(e[edge] - e[s.CENTRE]) + floor, tune[9] * (e[s.USUAL] + floor)
-                if widest > usual and not trusted:
-                    widest *= (usual / widest) ** (1 - tune[0])
-                e[row] = gain / widest
-            if signal == g.STEP:  # `noise` sees a rise
-                e[s.GAIN_UP] = 0
+            e, wander = state.envelope[slot, :, signal * columns + c], baseline[s.WANDER, c]
+            looks = e[s.BLOCKS] / max(g.MEMORIES[signal] / BLOCK, 1)
+            doubt = YOUNG_DOUBT / looks + g.WANDERING[signal] * wander + (wander == 0)
+            gain = weights[signal] / (1 + (TRUSTING_DOUBT / looks if trusting else doubt))
+            floor = _floor(baseline, signal, c)
+            for edge, row, side in ((s.TOP, s.GAIN_UP, 1), (s.BOTTOM, s.GAIN_DOWN, -1)):
+                widest, usual = abs(e[edge] - e[s.CENTRE]) + floor, 2 * (e[s.USUAL] + floor)
+                if widest > usual and not trusting:
+                    widest *= (usual / widest) ** FAULT_DISCOUNT
+                e[row] = gain / widest if g.SIDES[signal] != -side else 0.0
 
 
 @loop
-def _floor(baseline: Floats, signal: int, c: int, tune: Doubles) -> float:
-    unit = baseline[s.NOISE, c] if g.KINDS[signal] == g.RESIDUAL else 1.0
-    return tune[T_FLOOR + signal] * unit
+def _floor(baseline: Floats, signal: int, c: int) -> float:
+    """The smallest range that a signal is held against."""
+    return float(g.FLOORS[signal] + g.NOISE_FLOORS[signal] * baseline[s.NOISE, c])
 
 
 @loop

@@ -6,7 +6,7 @@
 An episode of a muted key, or of an unarmed Detector, runs the same course without alerts.
 """
 
-from streamdet.detection import envelope, threshold
+from streamdet.detection import calendar, envelope, threshold
 from streamdet.detection import policy as p
 from streamdet.detection import state as s
 from streamdet.detection.state import Doubles, State
@@ -23,15 +23,16 @@ def begin(state: State, slot: int, time: int, learning: bool) -> None:
     if not learning:  # the readings that led up to it are suspect too
         counts[s.BLOCK] = 0
         envelope.discard(state.envelope[slot])
+        calendar.discard(state, slot)
 
 
 @loop
 def follow(
-    state: State, slot: int, time: int, excess: float, anomalous: bool, policy: Doubles, armed: bool
+    state: State, slot: int, time: int, score: float, anomalous: bool, policy: Doubles, armed: bool
 ) -> int:
-    """Advance by a reading whose score is `excess` times the threshold."""
+    """Advance by a reading, and return the alert that is due."""
     counts, tail = state.counts[slot], state.tail[slot]
-    tail[s.EPISODE_PEAK] = max(tail[s.EPISODE_PEAK], excess)
+    tail[s.EPISODE_PEAK] = max(tail[s.EPISODE_PEAK], score)
     counts[s.CALM] = 0 if anomalous else counts[s.CALM] + 1
     lasting = (
         counts[s.EPISODE] > policy[p.ACCEPT_READINGS]

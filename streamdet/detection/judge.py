@@ -31,7 +31,6 @@ class Shared(NamedTuple):
     youth_threshold: Floats  # [bits of a key's age] the lowest threshold at that age
     day: float  # readings of a key in a day
     armed: bool
-    tune: Doubles
 
 
 class Rows(NamedTuple):
@@ -51,14 +50,14 @@ class Judged(NamedTuple):
     expected: Doubles  # [rows, columns] sensor units
     spread: Floats  # [rows, columns] sensor units
     ratios: Floats  # [rows, signals, columns] set where there is a score
-    blame: Floats  # [rows, columns] set at events only: each column's part in the score
+    blame: Doubles  # [rows, columns] set at events only: each column's part in the score
     normal: Doubles  # [rows, columns] set at events only: what the strongest signal expected
 
 
 class _Scratch(NamedTuple):
     signals: Signals
     flat_ratios: Floats  # Judged.ratios, each row flat
-    power: Floats  # [columns]
+    peak: Floats  # [columns] each column's largest ratio
     matrix: Doubles
 
 
@@ -75,7 +74,7 @@ def judge(
         np.empty((count, columns)),
         np.empty((count, columns), np.float32),
         np.empty((count, g.COUNT, columns), np.float32),
-        np.empty((count, columns), np.float32),
+        np.empty((count, columns)),
         np.empty((count, columns)),
     )
     side = max(state.covariance.shape[2], s.TERMS)
@@ -102,57 +101,25 @@ def _judge(
 ) -> None:
     signals, columns, dated = scratch.signals, rows.x.shape[1], state.week.shape[1] > 0
     for row, slot in enumerate(rows.slots):
-        counts, tail, units = state.counts[slot], state.tail[slot], state.units[slot]
-        policy, age, time = policies.settings[rows.policy[row]], seen.age[row], rows.time[row]
-        young, normal = columns > 0 and age < shared.youth, counts[s.RENEW] == 0
+        counts, units, age = state.counts[slot], state.units[slot], seen.age[row]
+        policy = policies.settings[rows.policy[row]]
 
-        # 1. The signals
-        out.variance[row] = tail[s.VARIANCE]
+        # 1. Signals
+        out.variance[row] = state.tail[slot, s.VARIANCE]
         g.compute(state, slot, row, seen, networks, signals)
         if dated:
-            calendar.consult(state, slot, time, rows.x[row], signals.values)
+            calendar.consult(state, slot, rows.time[row], rows.x[row], signals.values)
         for c in range(columns):
             out.expected[row, c] = units[s.LEVEL, c] + signals.expected[c] * units[s.SCALE, c]
             out.spread[row, c] = state.baseline[slot, s.NOISE, c] * units[s.SCALE, c]
 
+        # 2. Verdict
+        normal = counts[s.RENEW] == 0
         if normal and (age >= WARM_UP or columns == 0):
-            # 2. The score and the threshold
-            ratios, power, ignored = out.ratios[row], scratch.power, 0.0
             envelope.ratios(state.envelope[slot], signals.flat, scratch.flat_ratios[row])
-            calendar.withhold(state, slot, time, ratios)
-            pooling.pool(ratios, power)
-            if policy[p.RULED]:
-                rules = policies.rules[rows.policy[row]]
-                ignored = pooling.apply_rules(state, slot, rules, signals, ratios, power)
-            score = max(pooling.strongest(power), rows.oddness[row] / max(tail[s.ODDNESS], 1.0))
-            growing_pains = shared.youth_threshold[int(math.log2(age))] if young else 0.0
-            limit = policy[p.FIXED] or max(threshold.current(state, slot, shared.peaks, shared.readings, policy[p.BUDGET]), growing_pains)
-            keen = policy[p.LEARN_ALL] > 0 or max(score, ignored) <= growing_pains
-            anomalous = score > limit * (policy[p.HOLD] if counts[s.EPISODE] else 1.0)
+            normal = _decide(state, shared, policies, rows, seen, scratch, out, row)
 
-            # 3. The episode
-            if anomalous and not counts[s.EPISODE]:
-                if dated and shared.youth < shared.day and calendar.is_scheduled(state, slot):
-                    counts[s.RENEW] = 1
-                    continue
-                episodes.begin(state, slot, time, keen)
-                envelope.habituate(state.envelope[slot], state.baseline[slot], scratch.flat_ratios[row], limit, shared.tune)
-            if counts[s.EPISODE]:
-                out.event[row] = episodes.follow(state, slot, time, score / limit, anomalous, policy, shared.armed)
-                tail[s.ODDNESS] = rows.oddness[row] if counts[s.RENEW] else tail[s.ODDNESS]
-                normal = keen
-            elif ignored > limit:
-                normal = keen
-            elif not young:
-                threshold.note(tail, score, _present(seen.z[row]))
-            out.score[row] = pooling.aged(tail, score, limit, shared.tune) if columns else score
-            out.threshold[row], out.anomalous[row] = limit, anomalous
-            for c in range(columns if out.event[row] else 0):
-                off = pooling.deviation(state, slot, signals, ratios, c)
-                out.blame[row, c] = power[c]
-                out.normal[row, c] = out.expected[row, c] if math.isnan(off) else rows.x[row, c] - off
-
-        # 4. What the key learns
+        # 3. Learning
         if dated:
             calendar.learn(state, slot, rows.x[row], normal)
         if normal:
@@ -164,22 +131,77 @@ def _judge(
 
 
 @loop
-def _refit(state: State, slot: int, shared: Shared, policy: Doubles, age: int, matrix: Doubles) -> None:
+def _decide(
+    state: State,
+    shared: Shared,
+    policies: Policies,
+    rows: Rows,
+    seen: Observed,
+    scratch: _Scratch,
+    out: Judged,
+    row: int,
+) -> bool:
+    """Score a row from its ratios, and follow its episode. Returns whether to learn from it."""
+    slot, time, age = rows.slots[row], rows.time[row], seen.age[row]
+    counts, tail, policy = state.counts[slot], state.tail[slot], policies.settings[rows.policy[row]]
+    ratios, peak, ignored = out.ratios[row], scratch.peak, 0.0
+
+    calendar.withhold(state, slot, time, ratios)
+    pooling.pool(ratios, peak)
+    if policy[p.RULED]:
+        rules = policies.rules[rows.policy[row]]
+        ignored = pooling.apply_rules(state, slot, rules, scratch.signals, ratios, peak)
+    score = max(pooling.strongest(peak), rows.oddness[row] / max(tail[s.ODDNESS], 1.0))
+
+    # What a key learns from is for the rolling threshold to say, even when alerts follow a fixed one.
+    young = len(peak) > 0 and age < shared.youth
+    youthful = shared.youth_threshold[int(math.log2(age))] if young else 0.0
+    budget = policy[p.BUDGET]
+    rolling = threshold.current(tail, state.peaks[slot], shared.peaks, shared.readings, budget)
+    limit = policy[p.FIXED] or max(rolling, youthful)
+    keen = policy[p.TRUSTING] > 0 or max(score, ignored) <= youthful
+    anomalous = score > limit * (policy[p.HOLD] if counts[s.EPISODE] else 1.0)
+
+    if anomalous and not counts[s.EPISODE]:
+        if shared.youth < shared.day and calendar.is_scheduled(state, slot):
+            counts[s.RENEW] = 1  # a daily cycle that is too slow for the key's ranges to span
+            return False
+        episodes.begin(state, slot, time, keen)
+        envelope.habituate(state, slot, ratios, limit)
+    normal = keen or (max(score, ignored) <= rolling and not counts[s.EPISODE])
+    if counts[s.EPISODE]:
+        out.event[row] = episodes.follow(state, slot, time, score, anomalous, policy, shared.armed)
+        tail[s.ODDNESS] = rows.oddness[row] if counts[s.RENEW] else tail[s.ODDNESS]
+    else:
+        counts[s.DOUBTFUL] += not normal
+        counts[s.RENEW] = counts[s.DOUBTFUL] > policy[p.PATIENCE]
+        if not young and score < threshold.FAULT * rolling:
+            threshold.note(tail, score, _present(seen.z[row]))
+
+    out.score[row] = pooling.aged(tail, score, limit) if len(peak) else score
+    out.threshold[row], out.anomalous[row] = limit, anomalous
+    for c in range(len(peak) if out.event[row] else 0):
+        out.blame[row, c] = pooling.blame(ratios, peak, c)
+        out.normal[row, c] = pooling.expected(state.units[slot], scratch.signals, ratios, c)
+    return normal
+
+
+@loop
+def _refit(
+    state: State, slot: int, shared: Shared, policy: Doubles, age: int, matrix: Doubles
+) -> None:
     """End the key's block and its epoch, where they are due."""
-    ranges, sums, tail = state.envelope[slot], state.baseline[slot], state.tail[slot]
-    block_ends, epoch_ends = state.counts[slot, s.BLOCK] == BLOCK, age + 1 == baseline.epoch_end(age)
-    trusted = policy[p.LEARN_ALL] > 0
+    counts, tail, trusting = state.counts[slot], state.tail[slot], policy[p.TRUSTING] > 0
+    block_ends, epoch_ends = counts[s.BLOCK] == BLOCK, age + 1 == baseline.epoch_end(age)
     if block_ends:
-        state.counts[slot, s.BLOCK] = 0
-        fade = max(shared.tune[4], shared.tune[12] * shared.youth) / BLOCK
-        envelope.commit(ranges, sums, trusted or age < shared.youth, fade, shared.day / BLOCK, shared.tune)
+        counts[s.BLOCK] = counts[s.DOUBTFUL] = 0
+        envelope.commit(state, slot, age < shared.youth, trusting, shared.day)
         threshold.end_block(tail, state.peaks[slot])
     if epoch_ends:
         baseline.end_epoch(state, slot, matrix)
         threshold.forget(tail, state.peaks[slot], policy[p.BUDGET])
-        tail[s.THRESHOLD] = 0.0
     if block_ends or epoch_ends:
-        envelope.set_gains(ranges, sums, shared.weights, trusted, shared.tune)
+        envelope.set_gains(state, slot, shared.weights, trusting)
 
 
 @loop

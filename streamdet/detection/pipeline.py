@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.config.detection import Mode, ModelConfig
-from streamdet.detection import envelope, signals, static
+from streamdet.detection import signals, static
 from streamdet.detection import state as s
 from streamdet.detection import windows as w
 from streamdet.detection.baseline import epoch_end
@@ -33,9 +33,9 @@ from streamdet.models.scores import is_bayesian, squared_errors, weight
 from streamdet.records.batch import Batch
 
 _VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
-_SHORT = np.isin(range(STATISTICS), [w.NOW, w.MEAN, w.DEVIATION, w.HIGH, w.LOW])
-_LONG = np.isin(range(STATISTICS), [2, 3, 5, 6, 8, 11])
-_DENSE_SHARES = np.array([_SHORT / _SHORT.sum(), _LONG / _LONG.sum()], np.float32)
+# The longest span's extremes would hold one spike against a key for 128 readings.
+_SCORED = ~np.isin(range(STATISTICS), [w.HIGH + 2, w.LOW + 2])
+_STATISTIC_SHARES = (_SCORED / _SCORED.sum()).astype(np.float32)
 _executor = functools.lru_cache(maxsize=8)(make_executor)  # one for all partitions
 
 
@@ -66,14 +66,16 @@ class Pipeline:
         }
         self._at_once = _VALUES_AT_ONCE[device] // max(len(self.channels), 4) + 256
         self._shared = Shared(
-            np.array([signal.head in settings.heads for signal in signals.SIGNALS], np.float32),
+            np.array(
+                [each.weight * (each.head in settings.heads) for each in signals.SIGNALS],
+                np.float32,
+            ),
             model.tables["peaks"],
             float(model.tables["peak_readings"][0]),
             facts.youth,
             model.tables["youth_threshold"],
             DAY / facts.interval,
             True,
-            envelope.TUNE,
         )
 
     @property
@@ -98,7 +100,7 @@ class Pipeline:
             return
         state, columns = State.of(self._table), len(self.channels)
         state.lstm[:] = 0
-        state.envelope[:, :, signals.WINDOW * columns : (signals.SLOW_DENSE + 1) * columns] = 0
+        state.envelope[:, :, signals.WINDOW * columns : (signals.DENSE + 1) * columns] = 0
         state.counts[:, s.UNBROKEN] = 0
 
     def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
@@ -151,27 +153,32 @@ class Pipeline:
 
     def _networks(self, state: State, slots: Slots, seen: Observed) -> signals.Networks:
         rows, columns = seen.z.shape
-        window_loss = np.zeros((len(seen.windows), 1, columns), np.float32)
-        dense_loss = np.zeros((rows, 2, columns), np.float32)
-        forecast = Estimate(seen.z, np.zeros(rows, np.float32))
-        if columns:
-            forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
-            statistics = seen.statistics.reshape(rows, -1)
-            errors = self._errors("dense", statistics, statistics)
-            _average(errors.reshape(seen.statistics.shape), _DENSE_SHARES, dense_loss)
-        if columns and len(seen.windows):
-            window = self.model.facts.window
-            errors = self._errors("window", seen.windows[:, :window], seen.windows[:, -window:])
-            _average(errors, np.full((1, window), 1 / window, np.float32), window_loss)
-        reg = self.model.facts.reg.get("forecaster", 1.0)
-        weights = weight(self._settings.score, forecast.variance, reg)
-        return signals.Networks(*forecast, weights, window_loss.reshape(len(window_loss), columns), dense_loss)
-
-    def _errors(self, network: str, x: Floats, target: Floats) -> Floats:
-        if network == "window":
+        if not columns:
+            nothing = np.zeros(rows, np.float32)
+            return signals.Networks(seen.z, nothing, nothing, seen.z, seen.z)
+        facts, statistics, window_loss = self.model.facts, seen.statistics, seen.z[:0]
+        forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
+        weights = weight(self._settings.score, forecast.variance, facts.reg["forecaster"])
+        dense_loss = self._loss(
+            "dense", statistics.reshape(rows, -1), statistics, _STATISTIC_SHARES
+        )
+        if len(seen.windows):
+            x, target = seen.windows[:, : facts.window], seen.windows[:, -facts.window :]
             x = np.where(np.isnan(x), np.float32(0), x)  # as if dropout had taken the reading
-        estimate = self._executors[network].estimate(x)
-        return squared_errors(self._settings.score, target, estimate, self.model.facts.reg[network])
+            shares = np.full(facts.window, 1 / facts.window, np.float32)
+            window_loss = self._loss("window", x, target, shares)
+        return signals.Networks(*forecast, weights, window_loss, dense_loss)
+
+    def _loss(self, network: str, x: Floats, target: Floats, shares: Floats) -> Floats:
+        """[rows, columns] a network's score on each column of its [rows, n, columns] target."""
+        expected, variance = self._executors[network].estimate(x)
+        estimate = Estimate(expected.reshape(target.shape), variance)
+        errors = squared_errors(
+            self._settings.score, target, estimate, self.model.facts.reg[network]
+        )
+        loss = np.zeros((len(target), target.shape[2]), np.float32)
+        _average(errors, shares, loss)
+        return loss
 
 
 def _between_epochs(state: State, slot: int) -> bool:
@@ -193,10 +200,9 @@ def _within_epoch(counts: Integers, slots: Slots, due: NDArray[np.bool_]) -> Non
 
 @loop
 def _average(errors: Floats, shares: Floats, means: Floats) -> None:
-    """[rows, n, columns] by [means, n] to [rows, means, columns], taking NaN as no error."""
+    """[rows, n, columns] by [n] to [rows, columns], taking NaN as no error."""
     for row in range(len(errors)):
-        for mean in range(len(shares)):
-            for i in range(errors.shape[1]):
-                for c in range(errors.shape[2] if shares[mean, i] else 0):
-                    error = errors[row, i, c]
-                    means[row, mean, c] += shares[mean, i] * error if error == error else np.float32(0)
+        for i, share in enumerate(shares):
+            for c in range(errors.shape[2]):
+                error = errors[row, i, c]
+                means[row, c] += share * error if error == error else np.float32(0)

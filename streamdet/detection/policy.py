@@ -16,7 +16,8 @@ from streamdet.detection.state import Doubles
 from streamdet.errors import ConfigError
 from streamdet.models.model import Model
 
-BUDGET, FIXED, HOLD, LEARN_ALL, RULED, ACCEPT_READINGS, ACCEPT_TIME, RESOLVE_AFTER, MUTE = range(9)
+BUDGET, FIXED, HOLD, TRUSTING, RULED, ACCEPT_READINGS, ACCEPT_TIME, RESOLVE_AFTER = range(8)
+PATIENCE, MUTE = 8, 9  # PATIENCE is `accept_after` in readings, however it was given
 DIRECTION, MIN_DEVIATION = range(2)
 _SIGNS = {"up": 1, "down": -1, "both": 0}
 _S = TypeVar("_S", bound=Section)
@@ -70,10 +71,11 @@ def _settings(threshold: ThresholdConfig, alerts: AlertsConfig, model: Model) ->
     row[BUDGET] = budget(threshold, model)
     row[FIXED] = threshold.value or 0
     row[HOLD] = threshold.hold
-    row[LEARN_ALL] = threshold.learn_from_incidents
+    row[TRUSTING] = threshold.learn_from_incidents
     row[RULED] = bool(threshold.channels)
     row[ACCEPT_READINGS] = accept if isinstance(accept, int) else math.inf
     row[ACCEPT_TIME] = nanoseconds(accept) if isinstance(accept, timedelta) else math.inf
+    row[PATIENCE] = min(row[ACCEPT_READINGS], row[ACCEPT_TIME] / model.interval)
     row[RESOLVE_AFTER] = alerts.resolve_after
     row[MUTE] = alerts.mute
     return row

@@ -42,7 +42,7 @@ class Sample:
         self.rows += len(batch)
         self._keep(self._sort(batch))
         while len(self._counts) > MAX_KEYS or (self._excess > 0 and len(self._counts) > MIN_KEYS):
-            hashes = sorted(map(_hash, self._counts))
+            hashes = sorted(map(key_hash, self._counts))
             self._hash_limit = hashes[min(len(hashes) * 3 // 4, MAX_KEYS)]
             self._rebuild(slice(None))
         if self._excess > 0:
@@ -96,7 +96,7 @@ class Sample:
         return min(typical / max(per_key, 5 * self._window), self.kept / total)
 
     def _keep(self, batch: Batch) -> None:
-        chosen = np.array([_hash(name) < self._hash_limit for name in batch.names], np.bool_)
+        chosen = np.array([key_hash(name) < self._hash_limit for name in batch.names], np.bool_)
         batch = batch[chosen[batch.key]]
         if not len(batch):
             return
@@ -115,7 +115,7 @@ class Sample:
         self._keep(batch)
 
 
-def _hash(name: str) -> int:
+def key_hash(name: str) -> int:
     # A CRC alone keeps the pattern of numbered names; the multiplication spreads it.
     return zlib.crc32(name.encode(errors="replace")) * 2654435761 % (1 << 32)
 

@@ -15,51 +15,52 @@ from streamdet.detection.state import Floats, State
 from streamdet.detection.windows import Observed, clip
 from streamdet.jit import loop
 
-# How a signal changes with the key's level and scale. A RESIDUAL's floor is in units of the key's
-# noise; a LOSS is measured from zero, the others from their mean.
+# What a signal's value is: a z, a forecast's error, z less what something else implies, the
+# logarithm of a size, or the root of a network's score.
 POSITION, RESIDUAL, DISTANCE, LOGARITHM, LOSS = range(5)
 
 
 class Signal(NamedTuple):
     head: str
     kind: int
-    memory: int  # readings that it fades over
+    memory: int  # readings that it takes to forget
     weight: float
-    floor: float  # the smallest range that it is held against
+    floor: float  # the smallest range that it is held against, in z ...
+    noise_floor: float  # ... and in units of the forecast's usual error
+    wandering: float  # how much less it counts on a channel that wanders
+    side: int  # 1 if only a rise counts, -1 if only a fall
 
 
 # fmt: off
 SIGNALS = (
-    Signal("bias",     RESIDUAL,   4, 1.0, 0.1),  # mean of the forecast's residuals
-    Signal("bias",     RESIDUAL,  16, 1.0, 0.1),
-    Signal("bias",     RESIDUAL,  64, 1.0, 0.1),
-    Signal("noise",    RESIDUAL,  16, 1.0, 0.1),  # mean of their size
-    Signal("noise",    RESIDUAL,  64, 1.0, 0.1),
-    Signal("level",    POSITION,   4, 1.0, 0.1),  # mean of the readings
-    Signal("level",    POSITION,  16, 1.0, 0.1),
-    Signal("level",    POSITION,  64, 1.0, 0.1),
-    Signal("activity", LOGARITHM, 16, 1.0, 0.1),  # mean step from one reading to the next
-    Signal("activity", LOGARITHM, 16, 1.0, 0.1),  # mean distance from the recent mean
-    Signal("relation", DISTANCE,   4, 1.0, 0.1),  # mean distance from what other columns imply
-    Signal("window",   LOSS,      32, 1.0, 0.1),  # the encoder-decoder's score
-    Signal("dense",    LOSS,       8, 1.0, 0.1),  # the autoencoder's, on the shortest statistics
-    Signal("dense",    LOSS,      32, 1.0, 0.1),  # and on the rest
-    Signal("forecast", RESIDUAL,   1, 1.0, 0.3),  # the forecaster's score, signed
-    Signal("level",    POSITION,   1, 1.0, 0.1),  # the reading
-    Signal("level",    POSITION,  32, 1.0, 0.1),  # the recent highest
-    Signal("level",    POSITION,  32, 1.0, 0.1),  # the recent lowest
-    Signal("calendar", DISTANCE,   4, 1.0, 0.3),  # mean distance from this hour's range on any day
-    Signal("calendar", DISTANCE,   4, 1.0, 0.3),  # and on this weekday
+    Signal("bias",     RESIDUAL,   4, 0.8, 0.0, 0.1, 2.0,  0),  # mean residual of the forecast
+    Signal("bias",     RESIDUAL,  16, 0.8, 0.0, 0.1, 2.0,  0),
+    Signal("noise",    RESIDUAL,  16, 1.0, 0.0, 0.1, 0.0,  0),  # mean size of the residuals
+    Signal("level",    POSITION,   4, 1.0, 0.1, 0.0, 4.0,  0),  # mean reading
+    Signal("level",    POSITION,  16, 1.0, 0.1, 0.0, 4.0,  0),
+    Signal("level",    POSITION,  64, 0.6, 0.1, 0.0, 4.0,  0),
+    Signal("activity", LOGARITHM, 16, 1.0, 0.1, 0.0, 0.0, -1),  # mean step between readings
+    Signal("activity", LOGARITHM, 16, 0.6, 0.1, 0.0, 0.0,  0),  # mean distance from the mean
+    Signal("relation", DISTANCE,   4, 1.0, 0.1, 0.0, 4.0,  0),  # from what other columns imply
+    Signal("window",   LOSS,      32, 0.8, 0.1, 0.0, 4.0,  1),  # the encoder-decoder's score
+    Signal("dense",    LOSS,      32, 1.0, 0.1, 0.0, 4.0,  1),  # the autoencoder's, on statistics
+    Signal("forecast", RESIDUAL,   1, 0.9, 0.0, 0.3, 0.0,  0),  # the forecaster's, with its sign
+    Signal("level",    POSITION,   1, 1.0, 0.1, 0.0, 4.0,  0),  # the reading
+    Signal("level",    POSITION,  96, 1.0, 0.1, 0.2, 4.0, -1),  # the recent highest
+    Signal("level",    POSITION,  96, 1.0, 0.1, 0.2, 4.0,  1),  # the recent lowest
+    Signal("calendar", DISTANCE,   4, 0.7, 0.3, 0.0, 0.0,  0),  # from this hour's range, any day
+    Signal("calendar", DISTANCE,   4, 1.2, 0.3, 0.0, 0.0,  0),  # and on this weekday
 )
 (
-    FAST_BIAS, BIAS, SLOW_BIAS, ERROR, SLOW_ERROR, FAST_MEAN, MEAN, SLOW_MEAN, STEP, DEVIATION,
-    RELATION, WINDOW, DENSE, SLOW_DENSE, FORECAST, LEVEL, HIGH, LOW, OFF_DAY, OFF_WEEK,
+    FAST_BIAS, BIAS, ERROR, FAST_MEAN, MEAN, SLOW_MEAN, STEP, DEVIATION, RELATION, WINDOW, DENSE,
+    FORECAST, LEVEL, HIGH, LOW, OFF_DAY, OFF_WEEK,
 ) = range(len(SIGNALS))
 # fmt: on
 COUNT = len(SIGNALS)
 MEANS = RELATION + 1  # the signals up to here are running means, kept in `State.means`
-KINDS = tuple(signal.kind for signal in SIGNALS)
-MEMORIES = tuple(signal.memory for signal in SIGNALS)
+KINDS, MEMORIES, _, FLOORS, NOISE_FLOORS, WANDERING, SIDES = (
+    np.array(column) for column in zip(*(signal[1:] for signal in SIGNALS), strict=True)
+)
 
 RECOVERY = 16  # readings after a gap until the forecast means something again
 FORGIVEN = 1024  # readings that a column must be missing until the networks do without it
@@ -73,7 +74,7 @@ class Networks(NamedTuple):
     forecast_variance: Floats  # [rows]
     forecast_weight: Floats  # [rows] what the uncertainty multiplies the squared error by
     window_loss: Floats  # [windows, columns] each column's part in the score
-    dense_loss: Floats  # [rows, 2, columns]
+    dense_loss: Floats  # [rows, columns]
 
 
 class Signals(NamedTuple):
@@ -109,26 +110,24 @@ def compute(
             signals.residual[c] = math.nan
         residual, absent = signals.residual[c], z[c] - z[c]  # 0 or NaN
         out[FORECAST, c] = residual * weight
-        out[FAST_BIAS, c] = out[BIAS, c] = out[SLOW_BIAS, c] = residual
-        out[ERROR, c] = out[SLOW_ERROR, c] = abs(residual)
+        out[FAST_BIAS, c] = out[BIAS, c] = residual
+        out[ERROR, c] = abs(residual)
         out[LEVEL, c] = out[FAST_MEAN, c] = out[MEAN, c] = out[SLOW_MEAN, c] = z[c]
         out[HIGH, c] = statistics[w.HIGH + 1, c] + absent
         out[LOW, c] = statistics[w.LOW + 1, c] + absent
         out[STEP, c] = abs(z[c] - seen.previous[row, 0, c]) + (residual - residual)
         out[DEVIATION, c] = abs(z[c] - state.means[slot, MEAN, c])
-        out[RELATION, c] = out[WINDOW, c] = out[DENSE, c] = out[SLOW_DENSE, c] = math.nan
+        out[RELATION, c] = out[WINDOW, c] = out[DENSE, c] = math.nan
         out[OFF_DAY, c] = out[OFF_WEEK, c] = math.nan
         if whole:
-            out[DENSE, c] = math.sqrt(networks.dense_loss[row, 0, c]) + absent
-            out[SLOW_DENSE, c] = math.sqrt(networks.dense_loss[row, 1, c]) + absent
+            out[DENSE, c] = math.sqrt(networks.dense_loss[row, c]) + absent
             if window >= 0:
                 out[WINDOW, c] = math.sqrt(networks.window_loss[window, c]) + absent
     if whole:
         _relation(state.covariance[slot, 1], z, out[RELATION])
     _average(state.means[slot], seen.age[row], out)
     if state.counts[slot, s.EPISODE]:
-        for slow in (SLOW_BIAS, SLOW_ERROR, SLOW_MEAN):
-            _release(state.means[slot], state.envelope[slot], slow, out)
+        _release(state.means[slot], state.envelope[slot], out[SLOW_MEAN])
     for c in range(len(z)):
         out[STEP, c] = math.log(out[STEP, c] + STILL[0])
         out[DEVIATION, c] = math.log(out[DEVIATION, c] + STILL[1])
@@ -185,12 +184,11 @@ def _average(means: Floats, age: int, out: Floats) -> None:
 
 
 @loop
-def _release(means: Floats, envelope: Floats, slow: int, out: Floats) -> None:
-    """Keep a slow mean no further out than its faster twin, so that it ends with the fault."""
-    columns = means.shape[1]
-    for c in range(columns):
-        i = slow * columns + c
-        lead = means[slow - 1, c] - envelope[s.CENTRE, i - columns]
+def _release(means: Floats, envelope: Floats, out: Floats) -> None:
+    """Keep the slow mean no further out than the faster one, so that it ends with the fault."""
+    for c in range(len(out)):
+        i = SLOW_MEAN * len(out) + c
+        lead = means[MEAN, c] - envelope[s.CENTRE, MEAN * len(out) + c]
         lowest, highest = envelope[s.BOTTOM, i] + min(lead, 0), envelope[s.TOP, i] + max(lead, 0)
-        if not math.isnan(out[slow, c]):
-            means[slow, c] = out[slow, c] = min(max(means[slow, c], lowest), highest)
+        if not math.isnan(out[c]):
+            means[SLOW_MEAN, c] = out[c] = min(max(out[c], lowest), highest)

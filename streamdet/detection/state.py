@@ -27,10 +27,11 @@ EPISODE_TIME = 6  # ns
 CALM = 7  # normal readings in a row within the episode
 RAISED = 8  # 1 while the episode has an open alert
 BLOCK = 9  # readings in the envelope's pending block
-BORN = 10  # ns of the first reading that the calendar saw
-QUARTER = 11  # the quarter of an hour that the calendar has looked up
-ROOM = 12  # scratch
-COUNTS = 13
+DOUBTFUL = 10  # readings that were neither learnt nor alerted on, since the last block
+BORN = 11  # ns of the first reading that the calendar saw
+QUARTER = 12  # the quarter of an hour that the calendar has looked up
+ROOM = 13  # scratch
+COUNTS = 14
 
 # Rows of `units`, in sensor units.
 LEVEL, SCALE, CALENDAR_ORIGIN, CALENDAR_UNIT = range(4)
@@ -42,9 +43,10 @@ MEAN = 3  # this and the next four have one row for each span
 HIGH, EARLIER_HIGH, LOW, EARLIER_LOW = 6, 9, 12, 15
 DEVIATION = 18  # one row for each span
 OFF_DAY, OFF_WEEK = 21, 22
-PRESENT = 23  # readings in a row that were there, or if negative missing; no unit from here on
-SIDE = 24  # the sign with which the current excursion began
-RECENT = 25
+ANCHOR = 23  # and the next: the ranges of the two slower means, as far as they have been earned
+PRESENT = 25  # readings in a row that were there, or if negative missing; no unit from here on
+SIDE = 26  # the sign with which the current excursion began
+RECENT = 27
 
 # Rows of `baseline`: what the key's normal readings have shown.
 WEIGHT, SUM, SQUARES, STEPS, ERRORS, FAST_MOTION, SLOW_MOTION = range(7)
@@ -62,10 +64,11 @@ GAIN_UP, GAIN_DOWN = 9, 10
 ENVELOPE = 11
 
 # Rows of `tail`.
-THRESHOLD, READINGS, SEEN, PEAK, EARLIER_PEAK, RISING, EPISODE_PEAK, STALENESS = range(8)
+THRESHOLD, READINGS, SEEN, HIGHEST, LOWEST, PEAK, EPISODE_PEAK, STALENESS = range(8)
 VARIANCE, FORECAST_WEIGHT = 8, 9  # of the forecast for the next reading
 ODDNESS = 10  # the ratio of the static fields when they were last accepted
-TAIL = 11
+LEARNT = 11  # readings in the sums of `baseline`
+TAIL = 12
 BINS = 64
 
 HOURS = 168
@@ -124,5 +127,6 @@ def renew(table: KeyTable, slots: list[int]) -> None:
     """Let keys learn what is normal afresh. They keep their calendar and their threshold."""
     for column in ("recent", "means", "lstm", "baseline", "covariance", "envelope"):
         table[column][slots] = 0
+    table["tail"][slots, LEARNT] = 0
     table["units"][slots, :CALENDAR_ORIGIN] = np.nan
     table["counts"][slots, :BORN] = 0

@@ -1,7 +1,7 @@
 """Each key's rolling threshold: the score that its normal peaks pass once in so many readings.
 
 A key keeps a fading histogram of its scores' peaks, to which the model's own histogram is added.
-The threshold extends the tail of that sum to the user's budget.
+The threshold extends the tail of that sum, as a power law, to the user's budget.
 """
 
 import math
@@ -9,73 +9,80 @@ import math
 import numpy as np
 
 from streamdet.detection import state as s
-from streamdet.detection.state import BINS, Doubles, Floats, State
+from streamdet.detection.state import BINS, Doubles, Floats
 from streamdet.jit import loop
 
 LOWEST, BIN_WIDTH = 0.5, 0.06  # bin b starts at LOWEST * exp(b * BIN_WIDTH)
-TAIL_PEAKS = 16.0  # the fewest peaks that the tail is fitted to
+TAIL_PEAKS = 30.0  # the fewest peaks that the tail is fitted to
+TAIL_SHARE = 0.35  # unless that is more than this share of them all
+HEAVIEST = 0.35  # the tail's mean log excess counts up to this: about Student's t with 3 degrees
 FAULT = 2.0  # an episode that peaks this many times past the threshold is left out of the tail
+TROUGH = 0.6  # a peak is over when the score has fallen to this share of it
 
 
 @loop
 def note(tail: Doubles, score: float, share: float) -> None:
     """Count a normal reading; `share` is the part of its channels that were present."""
-    tail[s.PEAK] = max(tail[s.PEAK], score)
+    tail[s.LOWEST] = min(tail[s.LOWEST], score) if tail[s.HIGHEST] else score
+    tail[s.HIGHEST] = max(tail[s.HIGHEST], score)
     tail[s.READINGS] += share
     tail[s.SEEN] += share
 
 
 @loop
 def end_block(tail: Doubles, peaks: Floats) -> None:
-    """A block's peak counts if it tops its neighbours': they would have been one incident."""
-    if tail[s.RISING] and tail[s.EARLIER_PEAK] > tail[s.PEAK]:
-        count(peaks, tail[s.EARLIER_PEAK])
-    tail[s.RISING] = tail[s.PEAK] >= tail[s.EARLIER_PEAK]
-    tail[s.EARLIER_PEAK], tail[s.PEAK] = tail[s.PEAK], 0.0
+    """A peak counts once, when it is over. So a score that creeps up cannot drag the threshold."""
+    if tail[s.PEAK] > tail[s.HIGHEST] > 0 and tail[s.LOWEST] < TROUGH * tail[s.PEAK]:
+        _count(peaks, tail[s.PEAK])
+        tail[s.PEAK] = 0.0
+    else:
+        tail[s.PEAK] = max(tail[s.PEAK], tail[s.HIGHEST])
+    tail[s.HIGHEST] = 0.0
 
 
 @loop
 def end_episode(tail: Doubles, peaks: Floats) -> None:
     """An episode that only just passed the threshold was likely one of the budgeted ones."""
-    if tail[s.EPISODE_PEAK] < FAULT:
-        count(peaks, tail[s.EPISODE_PEAK] * tail[s.THRESHOLD])
-    tail[s.THRESHOLD] = tail[s.PEAK] = tail[s.EARLIER_PEAK] = tail[s.RISING] = 0.0
+    if tail[s.EPISODE_PEAK] < FAULT * tail[s.THRESHOLD]:
+        _count(peaks, tail[s.EPISODE_PEAK])
+    tail[s.THRESHOLD] = tail[s.PEAK] = tail[s.HIGHEST] = 0.0
 
 
 @loop
-def count(peaks: Floats, score: float) -> None:
+def _count(peaks: Floats, score: float) -> None:
     peaks[min(int(math.log(max(score / LOWEST, 1.0)) / BIN_WIDTH), BINS - 1)] += 1
 
 
 @loop
 def forget(tail: Doubles, peaks: Floats, budget: float) -> None:
     """Keep about the latter half of a key's life, as ranges settle, and at most 50 budgets."""
-    memory = min(max(tail[s.SEEN] / 2, 2000.0), max(50 * budget, 10_000.0))
+    memory = min(max(tail[s.SEEN] / 2, 4000.0), max(50 * budget, 10_000.0))
     if tail[s.READINGS] > memory:
         for b in range(BINS):
             peaks[b] *= memory / tail[s.READINGS]
         tail[s.READINGS] = memory
+    tail[s.THRESHOLD] = 0.0
 
 
 @loop
-def current(state: State, slot: int, shared: Floats, shared_readings: float, budget: float) -> float:
-    tail = state.tail[slot]
+def current(tail: Doubles, peaks: Floats, shared: Floats, trust: float, budget: float) -> float:
+    """`shared` is the model's peaks for each reading, and came from `trust` readings."""
     if tail[s.THRESHOLD] == 0:
-        tail[s.THRESHOLD] = _level(tail, state.peaks[slot], shared, shared_readings, budget)
+        borrowed = min(trust, 4 * budget)
+        borrowed *= borrowed / (borrowed + tail[s.READINGS])
+        allowed = (tail[s.READINGS] + borrowed) / budget
+        tail[s.THRESHOLD] = level(peaks, shared, borrowed, allowed)
     return float(tail[s.THRESHOLD])
 
 
 @loop
-def _level(
-    tail: Doubles, peaks: Floats, shared: Floats, shared_readings: float, budget: float
-) -> float:
-    """The score passed once in `budget` readings. `shared` is peaks for each reading."""
-    borrowed = min(shared_readings, budget)
-    borrowed *= borrowed / (borrowed + tail[s.READINGS])
-    allowed = (tail[s.READINGS] + borrowed) / budget
-    wanted = max(TAIL_PEAKS, 2 * allowed)
-    found = total = 0.0
-    start = 0.0
+def level(peaks: Floats, shared: Floats, borrowed: float, allowed: float) -> float:
+    """The score that `allowed` of the peaks in `peaks + borrowed * shared` are expected to pass."""
+    everything = 0.0
+    for b in range(BINS):
+        everything += peaks[b] + borrowed * shared[b]
+    wanted = max(min(TAIL_PEAKS, TAIL_SHARE * everything), 2 * allowed)
+    found = total = start = 0.0
     for b in range(BINS - 1, -1, -1):
         mass = peaks[b] + borrowed * shared[b]
         taken = min(mass, wanted - found)
@@ -83,11 +90,24 @@ def _level(
             start = b + 1 - taken / mass
             total += taken * (start + b + 1) / 2
             found += taken
-    excess = min((total / found - start) * BIN_WIDTH, 0.25)
+    excess = min((total / found - start) * BIN_WIDTH, HEAVIEST)
     return LOWEST * math.exp(start * BIN_WIDTH + excess * math.log(max(found / allowed, 1.0)))
 
 
+@loop
+def count_peaks(scores: Floats, block: int, tail: Doubles, peaks: Floats) -> None:
+    """Add the peaks of a run of scores to a histogram, as a key would."""
+    for index, score in enumerate(scores):
+        note(tail, score, 1.0)
+        if (index + 1) % block == 0:
+            end_block(tail, peaks)
+
+
+def edges() -> Doubles:
+    """[BINS + 1] the scores at which the bins meet."""
+    return LOWEST * np.exp(np.arange(BINS + 1) * BIN_WIDTH)
+
+
 def generic_peaks() -> Floats:
-    """[BINS] peaks for each reading, on a typical healthy stream."""
-    edges = LOWEST * np.exp(np.arange(BINS + 1) * BIN_WIDTH)
-    return (-np.diff(np.minimum(edges / 1.0, 1e9).clip(1) ** -10.0) / 100).astype(np.float32)
+    """[BINS] peaks for each reading on white noise: one in 100 passes 0.88, one in 100,000 1.75."""
+    return (-np.diff((edges() / 0.88).clip(1) ** -10) / 100).astype(np.float32)

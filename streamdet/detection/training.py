@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -51,7 +52,7 @@ def train(sample: Sample, config: Config, progress: Progress | None = None) -> M
     """The same sample and settings give the same model, on one kind of machine."""
     report = progress or (lambda what, done: None)
     layout, settings, batch = sample.layout, config.model, _by_key(sample.batch)
-    device, vocabulary = resolve_device(settings.device), learn_vocabulary(layout, batch)
+    vocabulary = learn_vocabulary(layout, batch)
     held_out = _held_out(batch) if layout.channels else _last_rows(len(batch))
     fitted, tables, tasks = batch[~held_out], uncalibrated(), {}
     if len(batch) < FEWEST_RECORDS:
@@ -62,23 +63,7 @@ def train(sample: Sample, config: Config, progress: Progress | None = None) -> M
         x = Columns(layout.static, vocabulary).encode(fitted.static)
         tasks["static"] = _static_task(x, tables, config.training.seed, alone=not layout.channels)
 
-    networks, reg = {}, {}
-    for index, (name, task) in enumerate(tasks.items()):
-        recipe = Recipe(
-            steps=config.training.steps,
-            batch=task.batch,
-            dropout=settings.dropout,
-            passes=settings.passes,
-            trim=task.trim,
-            seed=config.training.seed,
-            device=device,
-        )
-
-        def advance(done: float, name: str = name, index: int = index) -> None:
-            report(f"training the {name} network", (index + done) / (len(tasks) + 1))
-
-        networks[name] = fit(task.build, task.examples, recipe, advance)
-        reg[name] = REG * _normal_variance(networks[name], task.examples) + 1e-9
+    networks, reg = _fit_all(tasks, config, report)
 
     report("calibrating", len(tasks) / (len(tasks) + 1))
     interval = _interval(batch)
@@ -99,6 +84,41 @@ def train(sample: Sample, config: Config, progress: Progress | None = None) -> M
     model = calibrate(Model(facts, networks, tables), config, batch, held_out)
     report("trained", 1.0)
     return model
+
+
+def refit(model: Model, batch: Batch, config: Config) -> Model:
+    """The model with its sequence networks trained afresh. All that keys rely on stays."""
+    columns = Columns(model.facts.channels, model.facts.vocabulary)
+    networks, reg = _fit_all(
+        _sequence_tasks(_by_key(batch), columns, config), config, lambda *_: None
+    )
+    facts = msgspec.structs.replace(model.facts, reg=model.facts.reg | reg)
+    return Model(facts, model.networks | networks, model.tables)
+
+
+def _fit_all(
+    tasks: dict[str, _Task], config: Config, report: Progress
+) -> tuple[dict[str, Network], dict[str, float]]:
+    """The networks, and the `reg` of each."""
+    settings, device = config.model, resolve_device(config.model.device)
+    networks, reg = {}, {}
+    for index, (name, task) in enumerate(tasks.items()):
+        recipe = Recipe(
+            steps=config.training.steps,
+            batch=task.batch,
+            dropout=settings.dropout,
+            passes=settings.passes,
+            trim=task.trim,
+            seed=config.training.seed,
+            device=device,
+        )
+
+        def advance(done: float, name: str = name, index: int = index) -> None:
+            report(f"training the {name} network", (index + done) / (len(tasks) + 1))
+
+        networks[name] = fit(task.build, task.examples, recipe, advance)
+        reg[name] = REG * _normal_variance(networks[name], task.examples) + 1e-9
+    return networks, reg
 
 
 def _by_key(batch: Batch) -> Batch:
