@@ -17,7 +17,10 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition
 
+from streamdet.kafka.failures import PERMANENT
 from streamdet.kafka.wire import Fetched, unpack
+
+_TIMEOUTS = errors.KafkaTimeoutError, errors.RequestTimedOutError
 
 
 def _receive(transport: Any) -> tuple[bytes, Exception | None]:
@@ -36,7 +39,8 @@ def _receive(transport: Any) -> tuple[bytes, Exception | None]:
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
-    """Remembers why a connection failed: the stock error says only "Unable to bootstrap"."""
+    """Remembers why a connection failed: the stock error says only "Unable to bootstrap",
+    and that after trying a refused password again and again."""
 
     last_failure: Exception | None = None
 
@@ -47,7 +51,12 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
     async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
         await super()._connect(node, conn, **options)
-        self.last_failure = conn.init_future.exception or self.last_failure
+        failure = conn.init_future.exception
+        if isinstance(failure, PERMANENT) and self.cluster.is_bootstrap(node.node_id):
+            self._auth_failures[node.node_id] = failure  # raised in place of another attempt
+        # The last attempt is cut short by the deadline, which says nothing.
+        if failure and not (self.last_failure and isinstance(failure, _TIMEOUTS)):
+            self.last_failure = failure
 
 
 class NetClient(KafkaNetClient):  # type: ignore[misc]

@@ -161,8 +161,8 @@ def test_each_way_of_logging_in_can_run_and_reset(rig, login, way, caplog):
 @pytest.mark.parametrize(
     ("way", "changes", "message"),
     [
-        ("PLAIN", {"sasl_plain_password": WRONG}, "refused the user name or password"),
-        ("SCRAM-SHA-256", {}, "does not offer this kafka.client.sasl_mechanism"),
+        ("PLAIN", {"sasl_plain_password": WRONG}, "^Kafka refused the user name or password"),
+        ("SCRAM-SHA-256", {}, "^the broker does not offer this"),
         ("PLAIN", {"ssl_cafile": None}, "certificate is not trusted"),
         ("MUTUAL", {"ssl_certfile": None}, "may want a valid ssl_certfile"),
         ("MUTUAL", {"ssl_password": WRONG}, "cannot use ssl_certfile, ssl_keyfile or ssl_password"),
