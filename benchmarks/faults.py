@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
+import polars as pl
 from kafka import errors
 
 from benchmarks import fault_worker, stream
@@ -46,6 +47,8 @@ _FORKS.set_forkserver_preload(["benchmarks.fault_worker", "streamdet.kafka.daemo
 
 class Trial:
     """Feeds the topic without a pause, so that every fault meets open incidents and new alerts."""
+
+    _main = staticmethod(fault_worker.main)
 
     def __init__(self, cluster: Cluster, rig: Rig, seed: int, transactional: bool = True) -> None:
         self._cluster, self._rig, self._transactional = cluster, rig, transactional
@@ -80,14 +83,22 @@ class Trial:
         self._rig.catch_up()
         while self._workers:
             self._end(self._workers[0], signal.SIGTERM)
-        return compare(self._rig.alerts(), self._rig.detect())
+        return compare(self._rig.alerts(), self._oracle())
+
+    def _oracle(self) -> list[dict]:
+        return self._rig.detect()
+
+    def _readings(self, second: int) -> pl.DataFrame:
+        """The next few, from this second on."""
+        return stream.readings(KEYS, range(second, second + 4), channels=3, fault_every=200)
 
     def _feed(self) -> None:
         second = 0
         while self._feeding.is_set():
+            frame = self._readings(second)
+            second = frame["ts"].max() + 1 - stream.EPOCH
             with suppress(errors.KafkaError):  # the oracle reads whatever did arrive
-                seconds = range(second, second := second + 4)
-                self._rig.publish(stream.readings(KEYS, seconds, channels=3, fault_every=200))
+                self._rig.publish(frame)
             time.sleep(0.25)
 
     def _await_progress(self) -> None:
@@ -162,8 +173,9 @@ class Trial:
 
     def _start(self):
         orders, theirs = _FORKS.Pipe()
-        arguments = command("run", self._rig.settings)[3:], self._rig.log, theirs
-        process = _FORKS.Process(target=partial(fault_worker.main, *arguments, self._transactional))
+        run = command("run", self._rig.settings, *self._rig.config_option)
+        arguments = run[3:], self._rig.log, theirs
+        process = _FORKS.Process(target=partial(self._main, *arguments, self._transactional))
         process.start()
         self._workers.append((process, orders))
         return self._workers[-1]

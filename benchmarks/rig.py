@@ -21,8 +21,11 @@ from streamdet.config import Config, load_config
 from streamdet.kafka import clients, topics, workarounds
 from streamdet.kafka.background import in_background
 from streamdet.kafka.daemon import Daemon
+from streamdet.kafka.group import Group
 from streamdet.kafka.reader import Reader
 from streamdet.kafka.reloading import Reloader
+from streamdet.kafka.shelf import Generation, Shelf
+from streamdet.models.model import Model
 
 PATIENCE = 150.0  # seconds
 
@@ -124,7 +127,7 @@ class Rig:
             **stream.SETTINGS,
             **(settings or {}),
         }
-        self.config_file: Path | None = None  # under the settings, for threaded workers
+        self.config_file: Path | None = None
         self.kafka = self.config().kafka
         self.partitions = 0
         self._threaded: list[Threaded] = []
@@ -158,10 +161,32 @@ class Rig:
         self._threaded.append(Threaded(self.config(changes), reloader))
         return self._threaded[-1]
 
+    def configure(self, text: str) -> None:
+        """Write the config file, which lies under the settings, by renaming."""
+        self.config_file, draft = self.folder / f"{self.name}.yaml", self.folder / "draft.yaml"
+        draft.write_text(text)
+        draft.replace(self.config_file)
+
+    @property
+    def config_option(self) -> list[str]:
+        return [f"--config={self.config_file}"] if self.config_file else []
+
+    def shelve(self, path: Path) -> Model:
+        """Give the group a first model, as if it had trained it."""
+        model = Model.load(path)
+        with Group(self.config(), self.admin, None, threading.Event()) as group:
+            group.shelf.propose_generation(Generation(0, model.id), model)
+        return model
+
+    def generations(self) -> list[Model]:
+        with Shelf(self.kafka) as shelf:
+            shelf.refresh()
+            return [shelf.model(generation.model) for generation in shelf.generations]
+
     def spawn(self, changes: dict[str, Any] | None = None) -> subprocess.Popen:
         """`streamdet run` in a process, logging to `log`."""
         with self.log.open("ab") as log:
-            run = command("run", self.settings | (changes or {}))
+            run = command("run", self.settings | (changes or {}), *self.config_option)
             process = self._resources.enter_context(subprocess.Popen(run, stdout=log, stderr=log))
         self._resources.callback(process.kill)
         return process

@@ -20,11 +20,17 @@ BATCH = 500  # records
 
 
 def readings(
-    keys: int | range, seconds: range, channels: int = 8, fault_every: int = 0, seed: int = 0
+    keys: int | range,
+    seconds: range,
+    channels: int = 8,
+    fault_every: int = 0,
+    seed: int = 0,
+    pace: int = 1,
 ) -> pl.DataFrame:
     """A reading a second for each key. With 8 channels a record has about 150 bytes.
 
     Each key has a fault of three readings every `fault_every` seconds, at its own phase.
+    `pace` speeds up the waves, which makes a model stale.
     """
     numbers = np.array(range(keys) if isinstance(keys, int) else keys)
     key, second = np.tile(numbers, len(seconds)), np.repeat(np.array(seconds), len(numbers))
@@ -32,7 +38,7 @@ def readings(
     faulty = (second + key * 37) % fault_every < 3 if fault_every else False
     columns = {}
     for channel in range(channels):
-        wave = 2 * np.sin(second * 2 * np.pi / (20 + 5 * channel) + key)
+        wave = 2 * np.sin(pace * second * 2 * np.pi / (20 + 5 * channel) + key)
         jump = 25 * (faulty & (key % channels == channel))
         columns[f"c{channel}"] = (
             120 + key % 7 + 10 * channel + wave + noise[channel] + jump

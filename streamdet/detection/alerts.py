@@ -62,3 +62,8 @@ def alert_id(key: str, kind: Kind, status: Status, time: int, ordinal: int) -> s
 def iso_time(time: int) -> str:
     """Nanoseconds since the epoch as ISO 8601 in UTC, to the millisecond."""
     return f"{np.datetime64(time // 1_000_000, 'ms')}Z"
+
+
+def time_of(alert: Alert) -> int:
+    """In ns since the epoch."""
+    return int(np.datetime64(alert.time.removesuffix("Z"), "ns").astype(np.int64))

@@ -40,10 +40,10 @@ class SwitchModel(_Control, frozen=True):
 
 
 class Tick(_Control, frozen=True):
-    """Time has passed: look for silent keys, and expire idle ones."""
+    """Time has passed: expire idle keys, and with `listened` look for silent ones."""
 
     time: int  # event time, ns since the epoch
-    listened: int = 0  # ns since the last Tick in which any record would have been seen at once
+    listened: int | None = None  # ns since the last such Tick in which no record would have waited
 
 
 class Evict(_Control, frozen=True):

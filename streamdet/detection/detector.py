@@ -11,7 +11,7 @@ from streamdet.config import Config
 from streamdet.config.base import nanoseconds
 from streamdet.detection import episodes
 from streamdet.detection import state as s
-from streamdet.detection.alerts import Alert, Source, Status
+from streamdet.detection.alerts import Alert, Source, Status, time_of
 from streamdet.detection.blame import blame
 from streamdet.detection.controls import Arm, Control, Evict, Flush, Reload, SwitchModel, Tick
 from streamdet.detection.incidents import Incidents
@@ -133,7 +133,7 @@ class Detector:
         self.silence.hear(ordered)
         missing = np.isnan(batch.readings)
         if missing.any() or not missing.size:
-            empty = missing.all(axis=1) & np.isnan(batch.static).all(axis=1)
+            empty = np.asarray(missing.all(axis=1) & np.isnan(batch.static).all(axis=1))
             parts.append(Verdicts.unjudged(batch[empty], Fate.EMPTY))
             batch, slots = batch[~empty], slots[~empty]
         return [*parts, self._judge(batch, slots)]
@@ -243,6 +243,5 @@ class Detector:
             if kind == "anomaly":
                 row = counts[self.table.slots[key]]
                 if not row[s.EPISODE]:
-                    opened = np.datetime64(alert.time.removesuffix("Z"), "ns").astype(np.int64)
-                    row[[s.EPISODE, s.EPISODE_TIME, s.CALM, s.RENEW]] = 2, opened, 0, 0
+                    row[[s.EPISODE, s.EPISODE_TIME, s.CALM, s.RENEW]] = 2, time_of(alert), 0, 0
                 row[s.RAISED] = 1

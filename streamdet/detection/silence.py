@@ -5,7 +5,7 @@ outage then counts for nothing, and a sensor's wrong clock does not matter.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from streamdet.config.base import nanoseconds
 from streamdet.config.detection import AlertsConfig
 from streamdet.detection import rhythm
-from streamdet.detection.alerts import Alert, Crowd, Status
+from streamdet.detection.alerts import Alert, Crowd, Status, time_of
 from streamdet.detection.controls import Evict, Tick
 from streamdet.detection.incidents import Incidents
 from streamdet.detection.keytable import KeyTable
@@ -78,6 +78,8 @@ class Silence:
         return float(self._limits(live)[state[:, MISSING] == 0].min(initial=math.inf)) / TICKS
 
     def tick(self, tick: Tick, model: str, armed: bool) -> list[Alert]:
+        if tick.listened is None:
+            return []
         live, state = self._table.live(), self._table["silence"]
         spoke = state[live, SPOKE] == 1
         back, quiet = live[spoke], live[~spoke]
@@ -86,7 +88,7 @@ class Silence:
         state[quiet[self._table["rhythm"][quiet, rhythm.OFF] == 0], QUIET] += tick.listened
         returned = back[(state[back, MISSING] == 1) & (state[back, CROWD] == 0)]
         state[back, :CROWD] = 0
-        alerts = [self._alert(slot, "resolved", tick, model) for slot in returned.tolist()]
+        alerts = [self._alert(key, "resolved", tick, model) for key in self._names(returned)]
         alerts += self.disperse(tick, model)
         return alerts + (self._open(quiet, tick, model) if armed else [])
 
@@ -99,7 +101,7 @@ class Silence:
             if 2 * len(missing) < max(len(members), 1):
                 state[missing, MISSING] = state[missing, QUIET] = state[members, CROWD] = 0
                 status: Status = "resolved" if len(members) else "expired"
-                alerts.append(self._crowd_alert(opening.key, status, control, model))
+                alerts.append(self._alert(opening.key, status, control, model))
         return alerts
 
     def conform(self) -> None:
@@ -123,19 +125,18 @@ class Silence:
         together = int((fading | lately).sum())
         state[overdue, MISSING], state[overdue, CROWD] = 1, 0
         if together < min(MANY, max(SEVERAL, len(self._table) // 2 + 1)):
-            return [self._alert(slot, "open", tick, model) for slot in overdue.tolist()]
+            return [self._alert(key, "open", tick, model) for key in self._names(overdue)]
         recent = state[slots[lately], CROWD]
         if recent.any():
             state[overdue, CROWD] = recent[recent > 0][0]
             return []
-        return self._gather(overdue, map(self._table.name, slots[fading].tolist()), tick, model)
+        return self._gather(overdue, sorted(self._names(slots[fading])), tick, model)
 
-    def _gather(self, overdue: Slots, keys: Iterable[str], tick: Tick, model: str) -> list[Alert]:
-        names = sorted(keys)
+    def _gather(self, overdue: Slots, names: list[str], tick: Tick, model: str) -> list[Alert]:
         name = f"{names[0]} and others"
         while name in self._table.slots or (name, "silence") in self._incidents.open:
             name += "+"
-        alert = self._crowd_alert(name, "open", tick, model, Crowd(len(names), names[:NAMED]))
+        alert = self._alert(name, "open", tick, model, Crowd(len(names), names[:NAMED]))
         self._table["silence"][overdue, CROWD] = _number(alert)
         return [alert]
 
@@ -145,24 +146,23 @@ class Silence:
         limits = np.where(np.isnan(given), learnt, given)
         return np.where(self._table["rhythm"][slots, rhythm.OFF], np.inf, limits)
 
+    def _names(self, slots: Slots) -> list[str]:
+        return [*map(self._table.name, slots.tolist())]
+
     def _crowds(self) -> list[Alert]:
         return [alert for alert in self._incidents.open.values() if alert.crowd]
 
-    def _alert(self, slot: int, status: Status, tick: Tick, model: str) -> Alert:
-        return self._incidents.raise_alert(
-            self._table.name(slot),
-            "silence",
-            status,
-            time=tick.time,
-            offset=tick.offset,
-            model=model,
-        )
-
-    def _crowd_alert(
-        self, name: str, status: Status, at: Tick | Evict, model: str, crowd: Crowd | None = None
+    def _alert(
+        self, key: str, status: Status, at: Tick | Evict, model: str, crowd: Crowd | None = None
     ) -> Alert:
+        """Its time is never before the key's last reading, nor before the incident's opening."""
+        times = [at.time]
+        if key in self._table.slots:
+            times.append(int(self._table["heard"][self._table.slots[key]]))
+        if opening := self._incidents.open.get((key, "silence")):
+            times.append(time_of(opening))
         return self._incidents.raise_alert(
-            name, "silence", status, time=at.time, offset=at.offset, model=model, crowd=crowd
+            key, "silence", status, time=max(times), offset=at.offset, model=model, crowd=crowd
         )
 
 

@@ -72,4 +72,4 @@ def _of_key(verdicts: Verdicts, key: str) -> Verdicts:
     shown = (fate != Fate.LATE) & (fate != Fate.MERGED)
     own = np.flatnonzero((rows.key == rows.names.index(key)) & shown)
     columns = {name: a[own] for name, a in vars(verdicts).items() if isinstance(a, np.ndarray)}
-    return Verdicts(rows[own], **columns)
+    return Verdicts(rows[own], **columns, alerts=[])

@@ -80,7 +80,7 @@ class _Listener(ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
         self.board, self.registry = board, metrics.registry(board)
-        self.local = ipaddress.ip_address(self.server_address[0]).is_loopback
+        self.local = ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), OSError):  # that would be a client that went away

@@ -44,15 +44,16 @@ class Misfit:
         slots = np.repeat(np.arange(blocks, dtype=np.int32), length)
         state = np.zeros((blocks, 2, self._hidden), np.float32)
         forecast = self._forecaster.forecast(x.reshape(-1, columns), slots, state).expected
-        forecast_errors = forecast.reshape(z.shape)[:, RECOVERY:-1] - z[:, RECOVERY + 1 :]
+        forecast_loss = _log_loss(forecast.reshape(z.shape)[:, RECOVERY:-1], z[:, RECOVERY + 1 :])
 
         windows = z[:, : length - length % self._span].reshape(-1, self._span, columns)
         restored = self._restorer.estimate(np.nan_to_num(windows[:, : self._window])).expected
-        window_errors = restored - windows[:, -self._window :]
-        return (_log_loss(forecast_errors, blocks) + _log_loss(window_errors, blocks)) / 2
+        targets = windows[:, -self._window :].reshape(blocks, -1, columns)
+        return (forecast_loss + _log_loss(restored.reshape(targets.shape), targets)) / 2
 
 
-def _log_loss(errors: Floats, blocks: int) -> Doubles:
-    squares = errors.reshape(blocks, -1).astype(np.float64) ** 2
-    count = np.maximum((~np.isnan(squares)).sum(axis=1), 1)
-    return np.asarray(np.log(np.nansum(squares, axis=1) / count + NEGLIGIBLE))
+def _log_loss(outputs: Floats, targets: Floats) -> Doubles:
+    """[blocks, readings, columns] to [blocks]. Missing targets do not count."""
+    known = ~np.isnan(targets)
+    total = np.sum((outputs - targets) ** 2, axis=(1, 2), dtype=np.float64, where=known)
+    return np.asarray(np.log(total / np.maximum(known.sum(axis=(1, 2)), 1) + NEGLIGIBLE))

@@ -1,6 +1,6 @@
 """When to retrain, and on what. The daemon and the backtest both follow it.
 
-    watching ── stale, and `retraining.wait` is over ──> collecting ── enough ──> contest
+watching ── stale, and `retraining.wait` is over ──> collecting ── enough ──> contest
 """
 
 from streamdet.config import Config

@@ -29,28 +29,42 @@ _OUTCOME = Format("streamdet retraining outcome", 1, float)
 
 class ContestProcess:
     def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-        )
+        self._process: subprocess.Popen[bytes] | None = None
+        self._killed = False
 
     def run(self, model: Model, blocks: Sequence[Block], config: Config) -> Outcome:
         """Blocks until the process ends."""
         keys, times, readings = zip(*blocks, strict=True)
         task = _Task(config.model_dump_json(include={"model", "training"}), [*keys])
         arrays = {"model": _array(model), "time": np.stack(times), "readings": np.stack(readings)}
-        output, errors = self._process.communicate(_TASK.pack(task, arrays))
-        if status := self._process.returncode:
+        process = self._start()
+        output, errors = process.communicate(_TASK.pack(task, arrays))
+        if status := process.returncode:
             cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
             raise StreamdetError(f"the training process ended with status {status}. {cause}")
         ratio, arrays = _OUTCOME.unpack(output)
         return Outcome(Model.from_bytes(arrays["model"].tobytes()), ratio)
 
     def kill(self) -> None:
-        self._process.kill()
+        """From any thread, at any time."""
+        self._killed = True
+        if self._process:
+            self._process.kill()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=os.environ | {"OMP_NUM_THREADS": "1"},
+            )
+        except OSError as error:
+            raise StreamdetError(f"the training process did not start: {error}") from None
+        if self._killed:
+            self._process.kill()
+        return self._process
 
 
 def _array(model: Model) -> np.ndarray:

@@ -127,6 +127,17 @@ def test_time_that_nobody_listened_to_is_not_silence(model):
     assert plant.news() == []
 
 
+def test_a_tick_for_expiry_does_not_turn_an_old_wait_into_a_new_silence(model):
+    plant = Plant(model, 1)
+    plant.run(60, [0])
+    plant.run(60, [])
+    plant.send([0])
+    plant.obey(Tick(plant.offset, MONDAY))
+    plant.obey(Tick(plant.offset, MONDAY, HOUR * SECOND))
+    assert plant.alerts[0].time <= plant.alerts[1].time
+    assert plant.news() == [("k0", "open"), ("k0", "resolved")]
+
+
 def test_a_sensor_with_a_wrong_clock_is_not_silent(model):
     plant = Plant(model, 3)
     for _ in range(100):

@@ -39,7 +39,7 @@ function showHeader() {
   const measured = ["sampling", "training", "recovering"].includes(phase);
   document.title = `${status.topic} · streamdet`;
   write("title", status.topic);
-  write("phase", PHASES[phase] + (measured ? ` ${whole(100 * progress)}%` : ""));
+  write("phase", PHASES[phase] + (measured ? `: ${whole(100 * progress)}%` : ""));
   byId("phase").className = phase;
   Object.assign(byId("progress"), { hidden: !measured, value: progress });
   write("rate", rate(status));
@@ -80,7 +80,7 @@ function incidentEntry({ key, kind, time, score, crowd, channels: [first] }) {
     crowd ? crowd.keys[0] : key,
     ["b", "", keyName(key)],
     ["small", "alarming", score === null ? kind : `score ${score.toFixed(1)}`],
-    ["small", "wide", `since ${formatTime(Date.parse(time))} UTC`],
+    ["small", "wide", `since ${formatTime(Date.parse(time)).slice(0, 19)} UTC`],
     ["span", "wide", cause ?? ""],
   ];
 }
