@@ -1,6 +1,6 @@
 """How soon alerts resume on every partition when one of two workers stops or is killed.
 
-python -m benchmarks.failover [--keys 10000] [--rate 45000]
+python -m benchmarks.failover [--keys 10000] [--rate 90000]
 
 Give half the rate that benchmarks.daemon measures. Timeouts are the defaults, the broker's too.
 """
@@ -18,7 +18,7 @@ WARM, SETTLE = 130, 12  # readings of each key before the load; seconds of load 
 def main() -> None:
     parser = load.parser(__doc__)
     parser.add_argument("--keys", type=int, default=10_000)
-    parser.add_argument("--rate", type=int, default=45_000, help="records a second")
+    parser.add_argument("--rate", type=int, default=90_000, help="records a second")
     options = parser.parse_args()
     keys, rows = options.keys, []
     with load.reference_rig(options) as rig:

@@ -43,6 +43,8 @@ services:
       - run
       - --config=/etc/streamdet/nato.yaml
       - --set=kafka.bootstrap_servers=kafka:19092
+      - --set=http.host=0.0.0.0
+    ports: ["127.0.0.1:9464:9464"]
     restart: on-failure
     stop_grace_period: 60s  # a clean stop saves every partition's state
 
