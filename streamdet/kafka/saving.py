@@ -18,6 +18,7 @@ from streamdet.kafka.partition import Partition
 REPLAY = 400_000  # records that a worker's successor may have to replay: a few seconds' work
 BYTES_A_RECORD = 200  # but large states wait longer, so that saving stays a small share of the work
 CONTROLS = 2_000  # since a snapshot: the journal restates them in one record
+REST = 2  # times what a snapshot took, so that the worker catches up before the next
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +31,7 @@ class Saver:
         self._producer = clients.producer(kafka)
         self._saved_at: WeakKeyDictionary[Partition, float] = WeakKeyDictionary()
         self._upload: tuple[Partition, Future[Snapshot]] | None = None
+        self._rest_until = 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -43,8 +45,9 @@ class Saver:
 
     def tend(self, partitions: Collection[Partition], now: float) -> None:
         if self._upload and self._upload[1].done():
+            self._rest_until = now + REST * (now - self._saved_at[self._upload[0]])
             self.finish()
-        if not self._upload:
+        if not self._upload and now >= self._rest_until:
             due = [one for one in partitions if self._due(one, len(partitions), now)]
             if due:
                 self._begin(min(due, key=self._saved_at.__getitem__))
