@@ -6,7 +6,7 @@ from pathlib import Path
 
 from streamdet.config import Config, load_config
 from streamdet.config.loading import MAX_BYTES
-from streamdet.detection.controls import LIVE_SECTIONS, Reload
+from streamdet.detection.controls import LIVE_SECTIONS
 from streamdet.errors import ConfigError, StreamdetError
 
 _APPLIED = {*LIVE_SECTIONS, "retraining"}
@@ -43,17 +43,16 @@ class Reloader:
             if self._seen == b"":
                 raise ConfigError(f"{self._path} is empty")
             loaded = load_config(self._path, self._settings)
-            config = running.model_copy(update={name: getattr(loaded, name) for name in _APPLIED})
+            kept = {name: section for name, section in running if name not in _APPLIED}
+            config = loaded.model_copy(update=kept)
             check(config)
         except StreamdetError as error:
             self.problem = "; ".join(str(error).splitlines())
             log.error("the config was not reloaded, and the old settings stay: %s", self.problem)
             return running
         self.problem, self.needing_restart = None, [*_differences(config, loaded)]
-        changed = [*_differences(running, config)]
-        if not changed and Reload.of(0, running) != Reload.of(0, config):
-            changed = ["overrides"]  # an override may have gained or lost a default value
-        log.info("reloaded %s: %s changed", self._path, ", ".join(changed) or "nothing")
+        changed = ", ".join(_differences(running, config)) or "nothing"
+        log.info("reloaded %s: %s changed", self._path, changed)
         if self.needing_restart:
             log.warning("a restart is needed for %s", ", ".join(self.needing_restart))
         return config
@@ -72,7 +71,8 @@ def _differences(old: Config, new: Config) -> Iterator[str]:
     """Names alone: a value may be secret."""
     for section, settings in new:
         earlier = getattr(old, section)
-        if isinstance(settings, list):
-            yield from [section] if settings != earlier else []
+        if isinstance(settings, list):  # in an override, stating a default is a change too
+            was, now = (one.model_dump(include={section}, exclude_unset=True) for one in (old, new))
+            yield from [section] if was.get(section, []) != now.get(section, []) else []
         else:
             yield from (f"{section}.{n}" for n, value in settings if value != getattr(earlier, n))

@@ -1,6 +1,6 @@
 """When to retrain, and on what. The daemon and the backtest both follow it.
 
-watching ── stale, and `retraining.wait` is over ──> collecting ── enough ──> contest
+It watches until the model is stale and `retraining.wait` is over, then collects for a contest.
 """
 
 from streamdet.config import Config

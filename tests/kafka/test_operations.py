@@ -15,7 +15,7 @@ from benchmarks import eventful, faults, stream
 from benchmarks.rig import Rig, wait_for
 from docker.broker import free_ports
 from streamdet.errors import ConfigError
-from streamdet.kafka import watch
+from streamdet.kafka import listening, watch
 from streamdet.kafka.background import in_background
 
 
@@ -143,6 +143,7 @@ def test_silence_comes_and_goes_and_a_backlog_has_none(rig, fleet_model, monkeyp
 
 def test_a_broker_outage_is_no_silence(cluster, tmp_path, fleet_model, monkeypatch):
     monkeypatch.setattr(watch, "EVERY", 0.5)
+    monkeypatch.setattr(listening, "LONGEST_GRACE", 5 * listening.SECOND)
     settings = faults.SETTINGS | {"model.path": fleet_model, "alerts.silence_after": "4s"}
     with Rig(cluster.servers(), tmp_path, settings) as rig:
         rig.create_input(1)
