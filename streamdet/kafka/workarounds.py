@@ -101,6 +101,13 @@ class Producer(KafkaProducer):  # type: ignore[misc]
         self._finish(self._transaction_manager.begin_commit())
         return delivered
 
+    def _partition(self, topic: str, *arguments: Any) -> Any:
+        """For a partition newer than its metadata, the stock error is none that invites a retry."""
+        try:
+            return super()._partition(topic, *arguments)
+        except ValueError as error:
+            raise errors.UnknownTopicOrPartitionError(str(error)) from None
+
     def _finish(self, request: Any) -> None:
         self._sender.wakeup()
         if not request.wait(self.config["max_block_ms"]):

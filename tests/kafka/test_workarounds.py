@@ -219,3 +219,14 @@ def test_back_to_back_commits_meet_a_concurrent_transactions_reply(rig, monkeypa
     assert any(commit_meets_one() for _ in range(500))
     assert producer.config["retry_backoff_ms"] < KafkaProducer.DEFAULT_CONFIG["retry_backoff_ms"]
     producer.abandon()
+
+
+def test_a_partition_that_the_producer_does_not_know_is_a_kafka_error(rig):
+    topic = rig.kafka.input_topic
+    with (
+        KafkaProducer(bootstrap_servers=rig.kafka.bootstrap_servers) as theirs,
+        pytest.raises(ValueError, match="Unrecognized partition"),
+    ):
+        theirs.send(topic, b"", partition=2)
+    with clients.producer(rig.kafka) as ours, pytest.raises(errors.UnknownTopicOrPartitionError):
+        ours.send(topic, b"", partition=2)
