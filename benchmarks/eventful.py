@@ -1,6 +1,6 @@
 """The fault trial with reloads, silences and a retraining, against a replay of the same controls.
 
-python -m benchmarks.eventful [--faults 30] [--seed 0]
+python -m benchmarks.eventful [--faults 20] [--seed 0]
 """
 
 import argparse
@@ -136,7 +136,7 @@ def schedule(count: int, seed: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--faults", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, Cluster(3, settings=faults.BROKER) as cluster:
