@@ -47,7 +47,7 @@ class TrainingConfig(Section):
     rows: Literal["auto"] | Annotated[int, Field(ge=1)] = "auto"
     """How many leading rows train and calibrate the first model."""
     steps: int = Field(300, ge=1, le=1_000_000)
-    """Optimiser steps for each network."""
+    """Optimiser steps for each network; the window model takes twice as many."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the weights, the batches and the dropout masks."""
 

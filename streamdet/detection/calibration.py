@@ -23,7 +23,7 @@ SHORTEST_YOUTH = 256  # readings
 FAULTY = 0.15  # a key that is abnormal for more of its training rows has not shown its range yet
 FEW_KEYS = 0.1  # the share of keys whose needs the others' youth is not lengthened for
 FAULT_RARITY = 30_000  # readings: calibration takes for a fault what is far past this rare a peak
-YOUTH_MARGIN = 1.3
+YOUTH_MARGIN = 1.5
 GENERIC_READINGS = 4000.0  # what the built-in tail counts for beside the calibration rows
 MOST_VALUES = 2_000_000  # rows times columns
 

@@ -20,8 +20,10 @@ CENTRE_MEMORY = 50_000 / BLOCK
 # Once a key is grown, its slower means must not follow a ramp into a fault. Their ranges grow as
 # age ** GROWTH at most, a step of LEEWAY aside, and their centres move at a share of the pace.
 GROWTH, LEEWAY, RELUCTANCE = 0.4, 1.25, 0.3
+GROWN = 1024 / BLOCK
 
-HABIT = 1.3  # the most that one episode widens a range by
+INFANCY, INFANT_STEP = 8, 1.6  # for that many blocks, one widens a range that many times at most
+HABIT = 1.15  # the most that one episode widens a range by
 YOUNG_DOUBT, TRUSTING_DOUBT = 2.0, 0.3  # over the number of looks that a signal has had
 FAULT_DISCOUNT = 0.2  # the power of its excess over twice the usual that a range gives up
 
@@ -78,7 +80,7 @@ def commit(state: State, slot: int, young: bool, trusting: bool, day: float) -> 
             if g.MEAN <= signal <= g.SLOW_MEAN:
                 anchor = state.recent[slot, s.ANCHOR + signal - g.MEAN]
                 widest = max(e[s.TOP] - e[s.CENTRE], e[s.CENTRE] - e[s.BOTTOM])
-                if young or trusting:
+                if young or trusting or blocks < GROWN:
                     anchor[c] = widest
                 else:
                     grown = min(anchor[c] * (1 + GROWTH / blocks), widest)
@@ -87,6 +89,10 @@ def commit(state: State, slot: int, young: bool, trusting: bool, day: float) -> 
                     move *= RELUCTANCE
                     e[s.TOP] += move
                     e[s.BOTTOM] += move
+            if 1 < blocks <= INFANCY and not trusting and baseline[s.WANDER, c] > 0:
+                # Little gates a new key's readings, so one wild block must not set a range.
+                reach = max(e[s.TOP] - e[s.CENTRE], e[s.CENTRE] - e[s.BOTTOM])
+                most = INFANT_STEP * (reach + _floor(baseline, signal, c))
             e[s.CENTRE] = centre = e[s.CENTRE] + move
             up, down = min(e[s.BLOCK_TOP] - centre, most), min(centre - e[s.BLOCK_BOTTOM], most)
             e[s.TOP] = centre + max((e[s.TOP] - centre) * keep, up, 0)
@@ -127,6 +133,8 @@ def set_gains(state: State, slot: int, weights: Floats, trusting: bool) -> None:
             looks = e[s.BLOCKS] / max(g.MEMORIES[signal] / BLOCK, 1)
             doubt = YOUNG_DOUBT / looks + g.WANDERING[signal] * wander + (wander == 0)
             gain = weights[signal] / (1 + (TRUSTING_DOUBT / looks if trusting else doubt))
+            if state.counts[slot, s.TRIAL] and g.FROM_NETWORKS[signal]:
+                gain = 0.0
             floor = _floor(baseline, signal, c)
             for edge, row, side in ((s.TOP, s.GAIN_UP, 1), (s.BOTTOM, s.GAIN_DOWN, -1)):
                 widest, usual = abs(e[edge] - e[s.CENTRE]) + floor, 2 * (e[s.USUAL] + floor)

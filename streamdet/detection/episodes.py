@@ -1,7 +1,7 @@
 """A key's spell of abnormal readings, and the alerts that it is due.
 
-    normal ── anomalous ──> episode ── calm for resolve_after ──> RESOLVED
-                            │ OPEN  ── abnormal at accept_after ──> ACCEPTED, and the key begins anew
+    normal ── anomalous ──> OPEN ─┬─ calm for resolve_after ────> RESOLVED
+                                  └─ abnormal at accept_after ──> ACCEPTED: the key begins anew
 
 An episode of a muted key, or of an unarmed Detector, runs the same course without alerts.
 """

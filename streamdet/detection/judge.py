@@ -153,7 +153,7 @@ def _decide(
         ignored = pooling.apply_rules(state, slot, rules, scratch.signals, ratios, peak)
     score = max(pooling.strongest(peak), rows.oddness[row] / max(tail[s.ODDNESS], 1.0))
 
-    # What a key learns from is for the rolling threshold to say, even when alerts follow a fixed one.
+    # The rolling threshold says what a key learns from, even when alerts follow a fixed one.
     young = len(peak) > 0 and age < shared.youth
     youthful = shared.youth_threshold[int(math.log2(age))] if young else 0.0
     budget = policy[p.BUDGET]
@@ -195,6 +195,7 @@ def _refit(
     block_ends, epoch_ends = counts[s.BLOCK] == BLOCK, age + 1 == baseline.epoch_end(age)
     if block_ends:
         counts[s.BLOCK] = counts[s.DOUBTFUL] = 0
+        counts[s.TRIAL] = max(counts[s.TRIAL] - 1, 0)
         envelope.commit(state, slot, age < shared.youth, trusting, shared.day)
         threshold.end_block(tail, state.peaks[slot])
     if epoch_ends:

@@ -32,6 +32,7 @@ from streamdet.models.model import Model
 from streamdet.models.scores import is_bayesian, squared_errors, weight
 from streamdet.records.batch import Batch
 
+TRIAL_BLOCKS = 12  # long enough to pass the end of an epoch
 _VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
 # The longest span's extremes would hold one spike against a key for 128 readings.
 _SCORED = ~np.isin(range(STATISTICS), [w.HIGH + 2, w.LOW + 2])
@@ -100,8 +101,10 @@ class Pipeline:
             return
         state, columns = State.of(self._table), len(self.channels)
         state.lstm[:] = 0
-        state.envelope[:, :, signals.WINDOW * columns : (signals.DENSE + 1) * columns] = 0
-        state.counts[:, s.UNBROKEN] = 0
+        state.baseline[:, s.MOMENT :] = 0  # the forecast's correction is fitted afresh
+        state.counts[:, [s.UNBROKEN, s.TRIAL]] = 0, TRIAL_BLOCKS
+        state.envelope[:, :, np.repeat(signals.KINDS == signals.LOSS, columns)] = 0
+        state.envelope[:, s.GAIN_UP :, np.repeat(signals.FROM_NETWORKS, columns)] = 0
 
     def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
         """Judge the rows. A key's rows come in order, but those of different keys may not."""

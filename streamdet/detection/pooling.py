@@ -11,7 +11,6 @@ from streamdet.detection.signals import Signals
 from streamdet.detection.state import Doubles, Floats, State
 from streamdet.jit import loop
 
-
 STALE, STALE_AFTER = 0.5, 128  # how far, and over how many readings, a lasting excess sinks
 
 

@@ -42,12 +42,12 @@ SIGNALS = (
     Signal("activity", LOGARITHM, 16, 1.0, 0.1, 0.0, 0.0, -1),  # mean step between readings
     Signal("activity", LOGARITHM, 16, 0.6, 0.1, 0.0, 0.0,  0),  # mean distance from the mean
     Signal("relation", DISTANCE,   4, 1.0, 0.1, 0.0, 4.0,  0),  # from what other columns imply
-    Signal("window",   LOSS,      32, 0.8, 0.1, 0.0, 4.0,  1),  # the encoder-decoder's score
+    Signal("window",   LOSS,      64, 0.8, 0.1, 0.0, 4.0,  1),  # the encoder-decoder's score
     Signal("dense",    LOSS,      32, 1.0, 0.1, 0.0, 4.0,  1),  # the autoencoder's, on statistics
     Signal("forecast", RESIDUAL,   1, 0.9, 0.0, 0.3, 0.0,  0),  # the forecaster's, with its sign
     Signal("level",    POSITION,   1, 1.0, 0.1, 0.0, 4.0,  0),  # the reading
-    Signal("level",    POSITION,  96, 1.0, 0.1, 0.2, 4.0, -1),  # the recent highest
-    Signal("level",    POSITION,  96, 1.0, 0.1, 0.2, 4.0,  1),  # the recent lowest
+    Signal("level",    POSITION,  96, 1.0, 0.1, 0.6, 4.0, -1),  # the recent highest
+    Signal("level",    POSITION,  96, 1.0, 0.1, 0.6, 4.0,  1),  # the recent lowest
     Signal("calendar", DISTANCE,   4, 0.7, 0.3, 0.0, 0.0,  0),  # from this hour's range, any day
     Signal("calendar", DISTANCE,   4, 1.2, 0.3, 0.0, 0.0,  0),  # and on this weekday
 )
@@ -61,6 +61,7 @@ MEANS = RELATION + 1  # the signals up to here are running means, kept in `State
 KINDS, MEMORIES, _, FLOORS, NOISE_FLOORS, WANDERING, SIDES = (
     np.array(column) for column in zip(*(signal[1:] for signal in SIGNALS), strict=True)
 )
+FROM_NETWORKS = np.isin(KINDS, [RESIDUAL, LOSS])
 
 RECOVERY = 16  # readings after a gap until the forecast means something again
 FORGIVEN = 1024  # readings that a column must be missing until the networks do without it

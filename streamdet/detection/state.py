@@ -31,7 +31,8 @@ DOUBTFUL = 10  # readings that were neither learnt nor alerted on, since the las
 BORN = 11  # ns of the first reading that the calendar saw
 QUARTER = 12  # the quarter of an hour that the calendar has looked up
 ROOM = 13  # scratch
-COUNTS = 14
+TRIAL = 14  # blocks for which a new model's signals only learn their range
+COUNTS = 15
 
 # Rows of `units`, in sensor units.
 LEVEL, SCALE, CALENDAR_ORIGIN, CALENDAR_UNIT = range(4)

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamdet.config.detection import ScoreName
 from streamdet.detection.state import Doubles, Floats
-from streamdet.detection.windows import Z_LIMIT
+from streamdet.detection.windows import NETWORK_LIMIT, Z_LIMIT
 from streamdet.jit import loop
 from streamdet.models.executor import Executor
 from streamdet.models.scores import squared_errors
@@ -44,7 +44,7 @@ def oddness(
     x: Doubles,
 ) -> Oddness:
     z = standardise(tables, x)
-    estimate = executor.estimate(np.nan_to_num(z))
+    estimate = executor.estimate(np.nan_to_num(z).clip(-NETWORK_LIMIT, NETWORK_LIMIT))
     errors = squared_errors(score, z, estimate, reg)
     squares = np.empty((2, len(z)), np.float32)
     _measure(z, errors, tables["static_bank"], np.empty(NEIGHBOURS, np.float32), squares)

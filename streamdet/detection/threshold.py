@@ -1,7 +1,7 @@
 """Each key's rolling threshold: the score that its normal peaks pass once in so many readings.
 
 A key keeps a fading histogram of its scores' peaks, to which the model's own histogram is added.
-The threshold extends the tail of that sum, as a power law, to the user's budget.
+The threshold extends the tail of that sum to the user's budget.
 """
 
 import math
@@ -15,7 +15,9 @@ from streamdet.jit import loop
 LOWEST, BIN_WIDTH = 0.5, 0.06  # bin b starts at LOWEST * exp(b * BIN_WIDTH)
 TAIL_PEAKS = 30.0  # the fewest peaks that the tail is fitted to
 TAIL_SHARE = 0.35  # unless that is more than this share of them all
-HEAVIEST = 0.35  # the tail's mean log excess counts up to this: about Student's t with 3 degrees
+# The tail's mean log excess: up to which it is Gaussian, from which a power law, and its most.
+GAUSSIAN, POWER_LAW, HEAVIEST = 0.09, 0.19, 0.35
+CAUTION = 1.1  # on that excess: a key that underrates it costs more alerts than others save
 FAULT = 2.0  # an episode that peaks this many times past the threshold is left out of the tail
 TROUGH = 0.6  # a peak is over when the score has fallen to this share of it
 
@@ -90,8 +92,11 @@ def level(peaks: Floats, shared: Floats, borrowed: float, allowed: float) -> flo
             start = b + 1 - taken / mass
             total += taken * (start + b + 1) / 2
             found += taken
-    excess = min((total / found - start) * BIN_WIDTH, HEAVIEST)
-    return LOWEST * math.exp(start * BIN_WIDTH + excess * math.log(max(found / allowed, 1.0)))
+    excess = min(CAUTION * (total / found - start) * BIN_WIDTH, HEAVIEST)
+    # The score to this power has an exponential tail: 2 for Gaussian noise, 0 for a power law.
+    power = min(max(2 * (POWER_LAW - excess) / (POWER_LAW - GAUSSIAN), 1e-3), 2.0)
+    rarity = math.log(max(found / allowed, 1.0))
+    return LOWEST * math.exp(start * BIN_WIDTH + math.log1p(power * excess * rarity) / power)
 
 
 @loop
@@ -109,5 +114,6 @@ def edges() -> Doubles:
 
 
 def generic_peaks() -> Floats:
-    """[BINS] peaks for each reading on white noise: one in 100 passes 0.88, one in 100,000 1.75."""
-    return (-np.diff((edges() / 0.88).clip(1) ** -10) / 100).astype(np.float32)
+    """[BINS] peaks for each reading on white noise: one in 100 passes 0.85, one in 100,000 1.5."""
+    passing = np.exp(-3.3 * ((edges() / 0.85).clip(1) ** 2 - 1)) / 100
+    return -np.diff(passing).astype(np.float32)

@@ -46,6 +46,7 @@ class _Task:
     examples: Examples
     batch: int = 64
     trim: float = 0.1
+    effort: int = 1  # times `training.steps`
 
 
 def train(sample: Sample, config: Config, progress: Progress | None = None) -> Model:
@@ -104,7 +105,7 @@ def _fit_all(
     networks, reg = {}, {}
     for index, (name, task) in enumerate(tasks.items()):
         recipe = Recipe(
-            steps=config.training.steps,
+            steps=task.effort * config.training.steps,
             batch=task.batch,
             dropout=settings.dropout,
             passes=settings.passes,
@@ -187,8 +188,8 @@ def _sequence_tasks(batch: Batch, columns: Columns, config: Config) -> dict[str,
         need = round((max(span, FORECAST_STEPS) + 1) / (1 - HELD_OUT))
         raise InputError(
             f"too few rows to train on: some key needs more than {need} in a row, and the most is "
-            f"{round(counts.max() / (1 - HELD_OUT))}. Give more rows or a smaller model.window; for "
-            "records that form no sequence, list their fields in input.static"
+            f"{round(counts.max() / (1 - HELD_OUT))}. Give more rows or a smaller model.window; "
+            "for records that form no sequence, list their fields in input.static"
         )
     settled = np.flatnonzero(seen.age >= SETTLING)
 
@@ -206,7 +207,7 @@ def _sequence_tasks(batch: Batch, columns: Columns, config: Config) -> dict[str,
         return EncoderDecoder(width, hidden, window, backwards=settings.mode == "restore")
 
     return {
-        "window": _Task(window_network, windows, batch=32),
+        "window": _Task(window_network, windows, batch=16, effort=2),
         "forecaster": _Task(lambda: Forecaster(width, hidden), sequences, batch=32),
         "dense": _autoencoder_task(statistics[settled], trim=0.1),
     }

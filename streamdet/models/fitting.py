@@ -67,7 +67,11 @@ def fit(
 def _trimmed_loss(output: Tensor, target: Tensor, trim: float) -> Tensor:
     errors = torch.where(target.isnan(), 0, output - target.nan_to_num())
     losses = errors.square().flatten(1).mean(1)
-    return losses.sort().values[: len(losses) - int(trim * len(losses))].mean()
+    if not trim:
+        return losses.mean()
+    # A soft cut: with a hard one, the last bit of a reading can send training another way.
+    cut = losses.detach().quantile(1 - trim) + 1e-12
+    return (losses * torch.sigmoid(8 * (1 - losses.detach() / cut))).mean()
 
 
 def _masks(random: np.random.Generator, module: Module, rows: int, dropout: float) -> list[Floats]:

@@ -20,6 +20,8 @@ class EncoderDecoder(nn.Module):
         self.encoder = nn.LSTM(channels, hidden, batch_first=True)
         self.decoder = nn.LSTM(hidden, hidden, batch_first=True)
         self.output = nn.Linear(hidden, channels)
+        for lstm in (self.encoder, self.decoder):
+            _start_with_long_memory(lstm)
         self.backwards = backwards  # restoring the newest step first is much easier to learn
         self.mask_shapes = [(window, channels), (hidden,), (hidden,)]
 
@@ -85,6 +87,14 @@ class DenseAutoencoder(nn.Module):
         for depth, (layer, mask) in enumerate(zip(self.layers, masks, strict=True)):
             x = layer((x.relu() if depth else x) * mask)
         return x
+
+
+def _start_with_long_memory(lstm: nn.LSTM) -> None:
+    """Orthogonal recurrence and an open forget gate: a whole window must pass through the code."""
+    recurrent, bias = (lstm.get_parameter(name).data for name in ("weight_hh_l0", "bias_hh_l0"))
+    for gate, gain in zip(recurrent.chunk(4), (1, 1, 1.5, 1), strict=True):
+        nn.init.orthogonal_(gate, gain)
+    bias.chunk(4)[1].add_(1)
 
 
 Module = EncoderDecoder | Aligned | Forecaster | DenseAutoencoder

@@ -16,7 +16,9 @@ def waves(steps, keys=1, channels=3, seed=0, noise=0.1):
     """[steps, keys, channels] noisy sines, each key at its own phase."""
     random = np.random.default_rng(seed)
     periods = 24 + 7 * np.arange(channels)
-    angle = 2 * np.pi * (np.arange(steps)[:, None, None] / periods + random.random((keys, channels)))
+    angle = (
+        2 * np.pi * (np.arange(steps)[:, None, None] / periods + random.random((keys, channels)))
+    )
     return 20 + np.sin(angle) + noise * random.normal(size=(steps, keys, channels))
 
 
@@ -35,7 +37,7 @@ def batch_of(x, interval=1, start=0, prefix="k"):
         [f"{prefix}{key}" for key in range(keys)],
         np.tile(np.arange(keys, dtype=np.int32), steps),
         MONDAY + np.repeat(start + np.arange(steps), keys) * interval * SECOND,
-        np.ascontiguousarray(x.reshape(-1, channels)),
+        np.ascontiguousarray(x.reshape(steps * keys, channels)),
         np.empty((steps * keys, 0)),
         np.arange(steps * keys),
     )

@@ -79,7 +79,9 @@ def test_a_lasting_shift_alerts_once_and_is_accepted(white_model, shift):
 def test_a_shift_is_accepted_after_a_time_or_never(white_model):
     x = white(8000)
     x[1000:, 0, 1] += 30
-    assert steps_of(judge(white_model, batch_of(x), "alerts.accept_after=10m"), "accepted") == [1600]
+    assert steps_of(judge(white_model, batch_of(x), "alerts.accept_after=10m"), "accepted") == [
+        1600
+    ]
     assert len(judge(white_model, batch_of(x), "alerts.accept_after=never").alerts) == 1
 
 
@@ -109,7 +111,13 @@ def test_a_value_that_is_normal_for_one_key_alerts_on_another(white_model):
 
 def test_keys_with_different_periods_and_shapes_share_a_topic():
     t = np.arange(5000)
-    shapes = [np.sin(t / 3), 50 * np.sin(t / 17), t % 40 / 400, 3.0 * (t % 24 < 12), np.sin(t / 9) ** 3]
+    shapes = [
+        np.sin(t / 3),
+        50 * np.sin(t / 17),
+        t % 40 / 400,
+        3.0 * (t % 24 < 12),
+        np.sin(t / 9) ** 3,
+    ]
     x = np.stack(shapes, axis=1)[:, :, None]
     size = x.std(axis=0)
     x = x + 0.05 * size * np.random.default_rng(0).normal(size=x.shape)
@@ -193,3 +201,15 @@ def test_the_faulty_channel_is_blamed_first(wave_model):
     right = [alert.channels[0].name == f"c{channel[int(alert.key[1:])]}" for alert in opened]
     assert len({alert.key for alert in opened}) == keys
     assert np.mean(right) >= 0.95
+
+
+def test_a_machine_that_runs_through_the_week_and_stops_at_weekends_is_quiet():
+    days = np.arange(56 * 288) / 288
+    x = white(len(days), keys=3) + 40.0 * (days % 7 < 5)[:, None, None]
+    assert steps_of(self_trained(x, 15 * 288, interval=300)) == []
+
+
+def test_a_fault_that_keeps_coming_back_keeps_alerting(wave_model):
+    x, spikes = waves(6000), range(1000, 6000, 500)
+    x[spikes, 0, 0] += 3
+    assert steps_of(judge(wave_model, batch_of(x))) == list(spikes)
