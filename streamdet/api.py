@@ -141,7 +141,7 @@ def fit(data: Data, config: Settings = None) -> Monitor:
 def detect(data: Data, config: Settings = None) -> Result:
     """As `streamdet detect`: with no `model.path`, the first rows train and are not judged."""
     config = _as_config(config)
-    model = Model.load(config.model.path) if config.model.path else None
+    model = Model.pinned(config.model)
     reader, batches, settings = _open(data, config, model.layout if model else None)
     verdicts = Verdicts.join(list(Backtest(settings, reader.layout, model).run(batches)))
     return _result(verdicts, reader.layout, 0)

@@ -35,7 +35,8 @@ def command(
     if loaded.model.path:
         from streamdet.models.model import Model
 
-        model = Model.load(loaded.model.path)
+        model = Model.pinned(loaded.model)
+        assert model
         layout, auto = model.layout, model.false_alert_every
         print(f"model: {model.id}", flush=True)
     if not (file or offline):

@@ -42,7 +42,7 @@ def command(
     from streamdet.sources import open_source
 
     loaded = load_config(config, settings or ())
-    model = Model.load(loaded.model.path) if loaded.model.path else None
+    model = Model.pinned(loaded.model)
     spared = [file, config, loaded.model.path, loaded.input.static_table]
     shown: list[Alert] = []
     incidents = 0

@@ -82,7 +82,7 @@ def _backtest(
     from streamdet.setup.truth import Labels, read_truth
     from streamdet.sources import open_source
 
-    model = Model.load(config.model.path) if config.model.path else None
+    model = Model.pinned(config.model)
     known = read_truth(truth, config.input) if truth else None
     labels = Labels(label) if label else None
     reading, layout = config, model.layout if model else None

@@ -110,11 +110,10 @@ def _within(tree: Any, location: Place) -> Place:
     """An error's location without the names that pydantic gives to a union's members."""
     place: list[str | int] = []
     for step in location:
-        if (isinstance(tree, dict) and step in tree) or (
-            isinstance(tree, list) and isinstance(step, int)
-        ):
+        branches = dict(enumerate(tree)) if isinstance(tree, list) else tree
+        if isinstance(branches, dict) and step in branches:
             place.append(step)
-            tree = tree[step]
+            tree = branches[step]
     return tuple(place)
 
 

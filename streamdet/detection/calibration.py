@@ -123,7 +123,7 @@ def _youth_threshold(
     highest = np.zeros((key.max() + 1, 64), np.float32)
     np.maximum.at(highest, (key[young], np.log2(age[young]).astype(int)), score[young])
     from_then_on = np.maximum.accumulate(highest[:, ::-1], axis=1)[:, ::-1]
-    return (YOUTH_MARGIN * np.quantile(from_then_on, 0.95, axis=0)).astype(np.float32)
+    return np.array(YOUTH_MARGIN * np.quantile(from_then_on, 0.95, axis=0), np.float32)
 
 
 def _with_tail(model: Model, scores: Floats) -> Model:

@@ -131,9 +131,8 @@ class Detector:
         batch, slots = ordered.ready, ordered.slots
         parts = [Verdicts.unjudged(ordered.aside, ordered.fates)] if len(ordered.aside) else []
         self.silence.hear(ordered)
-        missing = np.isnan(batch.readings)
-        if missing.any() or not missing.size:
-            empty = np.asarray(missing.all(axis=1) & np.isnan(batch.static).all(axis=1))
+        if np.isnan(batch.readings).any() or not batch.readings.size:
+            empty = batch.blank
             parts.append(Verdicts.unjudged(batch[empty], Fate.EMPTY))
             batch, slots = batch[~empty], slots[~empty]
         return [*parts, self._judge(batch, slots)]

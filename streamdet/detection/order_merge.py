@@ -121,7 +121,7 @@ def _merge(
         if complete:
             count = settle(reading, source, _READY, out, count)
             state.span[slot] = -1
-    return count
+    return int(count)
 
 
 @loop

@@ -37,7 +37,7 @@ class Settled(NamedTuple):
         return Settled(self.rows[which], self.source[which], self.fate[which])
 
     def then(self, later: "Settled") -> "Settled":
-        return Settled(*map(np.concatenate, zip(self, later, strict=True)))
+        return Settled._make(np.r_[a, b] for a, b in zip(self, later, strict=True))
 
 
 @loop

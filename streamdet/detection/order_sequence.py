@@ -122,7 +122,7 @@ def _sequence(
                 continue
             _enqueue(rows[source], clock, held, rules)
         count = _release(clock, held, flush, rules, source, out, count)
-    return count
+    return int(count)
 
 
 @loop

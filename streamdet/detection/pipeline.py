@@ -32,7 +32,7 @@ from streamdet.models.model import Model
 from streamdet.models.scores import is_bayesian, squared_errors, weight
 from streamdet.records.batch import Batch
 
-TRIAL_BLOCKS = 12  # long enough to pass the end of an epoch
+TRIAL_BLOCKS = 12  # in which a new model's signals learn their range; longer than an epoch
 _VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
 # The longest span's extremes would hold one spike against a key for 128 readings.
 _SCORED = ~np.isin(range(STATISTICS), [w.HIGH + 2, w.LOW + 2])
@@ -93,10 +93,8 @@ class Pipeline:
 
     def take_over(self, earlier: "Pipeline") -> None:
         """Carry on from another model. Keys keep all that does not depend on the networks."""
-        if (self.shape, self.model.facts.vocabulary) != (
-            earlier.shape,
-            earlier.model.facts.vocabulary,
-        ):
+        same_words = self.model.facts.vocabulary == earlier.model.facts.vocabulary
+        if self.shape != earlier.shape or not same_words:
             s.add_state(self._table, self.shape)
             return
         state, columns = State.of(self._table), len(self.channels)
@@ -115,11 +113,8 @@ class Pipeline:
                 due = np.empty(len(waiting), np.bool_)
                 _within_epoch(state.counts, slots[waiting], due)
                 rows, waiting = waiting[due], waiting[~due]
-                part = (
-                    batch[start : rows[-1] + 1]
-                    if rows[-1] - start + 1 == len(rows)
-                    else batch[rows]
-                )
+                unbroken = rows[-1] - rows[0] + 1 == len(rows)  # then a view will do
+                part = batch[rows[0] : rows[-1] + 1] if unbroken else batch[rows]
                 yield self._round(state, shared, policies, part, slots[rows], rows)
 
     def _round(
@@ -133,11 +128,11 @@ class Pipeline:
     ) -> Round:
         x, time = self.channels.encode(batch.readings), np.ascontiguousarray(batch.time)
         seen = observe(state, slots, time, x, self.model.facts.stride)
-        computed = self._networks(state, slots, seen)
+        networks = self._networks(state, slots, seen)
         odd = self.oddness(batch) if len(self.static) else None
         oddness = odd.ratio if odd else np.zeros(len(batch), np.float32)
         inputs = Rows(slots, time, x, oddness, self._table["policy"][slots])
-        judged = judge(state, shared, policies, inputs, seen, computed)
+        judged = judge(state, shared, policies, inputs, seen, networks)
         renewing = slots[state.counts[slots, s.RENEW] > 0]
         if len(renewing):
             s.renew(self._table, [k for k in set(renewing.tolist()) if _between_epochs(state, k)])

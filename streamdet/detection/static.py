@@ -52,7 +52,7 @@ def oddness(
     used = ["static" in heads, "bank" in heads]
     ratio = np.sqrt(ratios.prod(axis=0)) if all(used) else ratios[used].sum(axis=0)
     expected = tables["static_level"] + estimate.expected * tables["static_scale"]
-    return Oddness(ratio, errors, expected, estimate.variance)
+    return Oddness(ratio, errors, expected.astype(np.float64), estimate.variance)
 
 
 @loop

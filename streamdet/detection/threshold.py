@@ -110,10 +110,10 @@ def count_peaks(scores: Floats, block: int, tail: Doubles, peaks: Floats) -> Non
 
 def edges() -> Doubles:
     """[BINS + 1] the scores at which the bins meet."""
-    return LOWEST * np.exp(np.arange(BINS + 1) * BIN_WIDTH)
+    return np.geomspace(LOWEST, LOWEST * math.exp(BINS * BIN_WIDTH), BINS + 1, dtype=np.float64)
 
 
 def generic_peaks() -> Floats:
     """[BINS] peaks for each reading on white noise: one in 100 passes 0.85, one in 100,000 1.5."""
     passing = np.exp(-3.3 * ((edges() / 0.85).clip(1) ** 2 - 1)) / 100
-    return -np.diff(passing).astype(np.float32)
+    return np.array(-np.diff(passing), np.float32)

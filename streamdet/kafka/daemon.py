@@ -35,7 +35,7 @@ class Daemon:
         self.report = Report()
         self.operations = Operations(config, reloader or Reloader(), self.report.totals)
         self.worker: Worker | None = None
-        self._pinned = Model.load(config.model.path) if config.model.path else None
+        self._pinned = Model.pinned(config.model)
         self._writer = transactional_id(config.kafka)
         self._connected = False
 

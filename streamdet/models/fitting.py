@@ -76,7 +76,7 @@ def _trimmed_loss(output: Tensor, target: Tensor, trim: float) -> Tensor:
 
 def _masks(random: np.random.Generator, module: Module, rows: int, dropout: float) -> list[Floats]:
     draws = (random.random((rows, *shape), np.float32) for shape in module.mask_shapes)
-    return [(draw >= dropout) / np.float32(1 - dropout) for draw in draws]
+    return [np.divide(draw >= dropout, 1 - dropout, dtype=np.float32) for draw in draws]
 
 
 def _balanced_masks(

@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 import msgspec
 
-from streamdet.config.detection import Mode
-from streamdet.errors import InputError
+from streamdet.config.detection import Mode, ModelConfig
+from streamdet.errors import ConfigError, InputError
 from streamdet.models.executor import Network
 from streamdet.records.batch import Layout
 from streamdet.storage import Arrays, Format, digest
@@ -51,7 +51,7 @@ class Model:
     """All that the keys of a topic share. Nothing in it belongs to one key."""
 
     facts: Facts
-    networks: dict[str, Network]  # "dense"; with channels also "window" and "forecaster"
+    networks: dict[str, Network]  # "window", "forecaster" and "dense" for channels; "static"
     tables: Arrays  # scales of static fields, and what calibration found
 
     @cached_property
@@ -71,6 +71,21 @@ class Model:
     @property
     def false_alert_every(self) -> int:
         return self.facts.false_alert_every
+
+    @property
+    def shape(self) -> dict[str, str | int]:
+        """The `model` settings that were fixed when the sequence networks were trained."""
+        if not self.facts.channels:
+            return {}
+        facts, masks = self.facts, self.networks["forecaster"].masks[0]
+        return {
+            "mode": facts.mode,
+            "architecture": self.networks["window"].kind,
+            "window": facts.window,
+            "stride": facts.stride,
+            "passes": masks.shape[0],
+            "hidden": masks.shape[1],
+        }
 
     def to_bytes(self) -> bytes:
         wiring = {
@@ -112,6 +127,20 @@ class Model:
             raise InputError(f"cannot read the model {path}: {error.strerror}") from None
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+
+    @classmethod
+    def pinned(cls, settings: ModelConfig) -> Self | None:
+        """The model at `model.path`, if one is set. Settings that contradict it are an error."""
+        if settings.path is None:
+            return None
+        model = cls.load(settings.path)
+        for name, value in model.shape.items():
+            if name in settings.model_fields_set and getattr(settings, name) not in (value, None):
+                raise ConfigError(
+                    f"model.{name} is {getattr(settings, name)}, but {settings.path} was trained "
+                    f"with {value}. Remove the setting, or train again"
+                )
+        return model
 
     def _arrays(self) -> Arrays:
         arrays = dict(self.tables)

@@ -52,6 +52,11 @@ class Batch:
             offset=self.offset[rows],
         )
 
+    @property
+    def blank(self) -> NDArray[np.bool_]:
+        """[rows] whether every value is missing."""
+        return np.asarray(np.isnan(self.readings).all(axis=1) & np.isnan(self.static).all(axis=1))
+
     @classmethod
     def empty(cls, layout: Layout) -> Self:
         widths = len(layout.channels), len(layout.static)

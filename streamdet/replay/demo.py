@@ -35,7 +35,7 @@ def run_demo(
 ) -> Outcome:
     """The scenario names its own fields, so the config's `input` section is not used."""
     config = config.model_copy(update={"input": _FIELDS})
-    model = Model.load(config.model.path) if config.model.path else None
+    model = Model.pinned(config.model)
     if model and model.layout != scenario.layout:
         raise InputError(f"{config.model.path} was not trained on this scenario's channels")
     backtest = Backtest(config, scenario.layout, model, progress)

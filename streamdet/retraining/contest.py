@@ -58,15 +58,7 @@ def _batch(model: Model, blocks: Sequence[Block]) -> Batch:
 
 def _shaped_like(model: Model, config: Config) -> Config:
     """With another shape of network, keys could not keep their state."""
-    facts, masks = model.facts, model.networks["forecaster"].masks[0]
-    shape = {
-        "mode": facts.mode,
-        "window": facts.window,
-        "architecture": model.networks["window"].kind,
-        "passes": len(masks),
-        "hidden": len(masks[0]),
-    }
-    return config.model_copy(update={"model": config.model.model_copy(update=shape)})
+    return config.model_copy(update={"model": config.model.model_copy(update=model.shape)})
 
 
 def _held_out(misfit: Misfit, blocks: Sequence[Block], split: int) -> Floats:

@@ -9,7 +9,7 @@ import safetensors.numpy
 from streamdet.backtest import Backtest
 from streamdet.config import load_config
 from streamdet.detection.sample import MAX_KEYS, Sample
-from streamdet.errors import InputError
+from streamdet.errors import ConfigError, InputError
 from streamdet.models.model import Model
 from streamdet.records.batch import Layout, word_code
 from tests.detection.streams import batch_of, fit, judge, layout_of, steps_of, waves
@@ -34,6 +34,13 @@ def test_a_damaged_foreign_or_newer_model_file_is_refused_with_the_cause(wave_mo
     ]:
         with pytest.raises(InputError, match=cause):
             Model.from_bytes(bad)
+
+
+def test_a_setting_that_contradicts_the_model_file_is_an_error(wave_model, tmp_path):
+    wave_model.save(path := tmp_path / "m.safetensors")
+    assert Model.pinned(load_config(None, [f"model.path={path}", "model.window=32"]).model)
+    with pytest.raises(ConfigError, match=r"model\.mode is forecast, but .* trained with restore"):
+        Model.pinned(load_config(None, [f"model.path={path}", "model.mode=forecast"]).model)
 
 
 def test_the_seed_decides_the_model():
