@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streamdet.errors import InputError
 
 Arrays = dict[str, NDArray[Any]]
+Pieces = list[memoryview]  # bytes, when joined
 _H = TypeVar("_H")
 
 
@@ -27,10 +28,24 @@ class Format(Generic[_H]):
         self.name, self.version, self._header = name, version, header
 
     def pack(self, header: _H, arrays: Arrays) -> bytes:
+        return b"".join(self.pieces(header, arrays))
+
+    def pieces(self, header: _H, arrays: Arrays) -> Pieces:
+        """`pack` as views of the arrays. The library's writer would copy them all."""
         envelope = _Envelope(self.name, self.version, msgspec.Raw(msgspec.json.encode(header)))
         tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         tensors["header"] = np.frombuffer(msgspec.json.encode(envelope), np.uint8)
-        return safetensors.numpy.save(tensors)
+        index, views, end = {}, [], 0
+        for name in sorted(tensors, key=lambda name: (-tensors[name].itemsize, name)):  # aligned
+            array = tensors[name]
+            start, end = end, end + array.nbytes
+            kind = array.dtype.kind.upper()
+            dtype = "BOOL" if kind == "B" else f"{kind}{8 * array.itemsize}"
+            index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (start, end)}
+            views.append(array.reshape(-1).view(np.uint8).data)
+        text = msgspec.json.encode(index)
+        text += b" " * (-len(text) % 8)
+        return [memoryview(len(text).to_bytes(8, "little") + text), *views]
 
     def unpack(self, data: bytes) -> tuple[_H, Arrays]:
         try:

@@ -25,7 +25,7 @@ from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
 from streamdet.models.model import Model
 from streamdet.records.batch import NO_TIME, Batch
-from streamdet.storage import Format
+from streamdet.storage import Format, Pieces
 
 _STATUS: dict[int, Status] = {
     episodes.OPEN: "open",
@@ -88,8 +88,12 @@ class Detector:
         return list(self._incidents.open.values())
 
     def snapshot(self) -> bytes:
+        return b"".join(self.snapshot_pieces())
+
+    def snapshot_pieces(self) -> Pieces:
+        """A snapshot for the price of one copy of the state. Later steps do not change it."""
         keys, columns = self.table.export()
-        return _SNAPSHOT.pack(
+        return _SNAPSHOT.pieces(
             _Snapshot(self.model.id, self.armed, keys, self.open_alerts()), columns
         )
 

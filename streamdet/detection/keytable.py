@@ -70,9 +70,11 @@ class KeyTable:
         if len(self.names) > self._capacity:
             self._capacity = max(len(self.names), self._capacity * 5 // 4)
             for column, old in self._columns.items():
-                shape = self._capacity, *old.shape[1:]
-                self._columns[column] = np.full(shape, self._blanks[column], old.dtype)
-                self._columns[column][: len(old)] = old
+                # Spare rows of zeros take no memory until they are written.
+                new = self._columns[column] = np.zeros((self._capacity, *old.shape[1:]), old.dtype)
+                new[: len(old)] = old
+                if np.any(self._blanks[column]):
+                    new[len(old) :] = self._blanks[column]
         return slots
 
     def name(self, slot: int) -> str:

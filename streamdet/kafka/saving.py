@@ -73,10 +73,10 @@ class Saver:
         return (old or partition.position - last.offset >= records) and _unsaved(partition)
 
     def _begin(self, partition: Partition) -> None:
-        mark, state = partition.mark(), partition.detector.snapshot()
+        mark, state = partition.mark(), partition.detector.snapshot_pieces()
         self._saved_at[partition] = time.monotonic()
         self.finish()
-        log.debug("partition %d: saving %d bytes at %d", partition.number, len(state), mark.offset)
+        log.debug("partition %d: saving at %d", partition.number, mark.offset)
 
         def upload() -> Snapshot:
             topic = self._kafka.snapshot_topic
