@@ -1,22 +1,31 @@
 """Throughput, latency and idle cost of `streamdet run` on the reference stream. Needs Linux.
 
-python -m benchmarks.daemon [--keys 1000] [--records 2000000]
+python -m benchmarks.daemon [--keys 1000 100000] [--records 3200000]
 
 The broker, the load and the daemon share the machine.
 """
 
+import argparse
 import subprocess
 import time
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import load
 from benchmarks.markdown import print_table
 from benchmarks.rig import Rig
+from streamdet.detection.judge import WARM_UP
 from streamdet.kafka.journal import Ledger
 
-LATENCY_SECONDS, IDLE_SECONDS = 20, 15
+LATENCY_SECONDS, IDLE_SECONDS = 20, 10
+
+
+class Measured(NamedTuple):
+    rate: float  # records a second
+    memory: int  # resident MiB
+    cells: dict[str, str]
 
 
 def throughput(rig: Rig, worker: subprocess.Popen, records: int, skip: int) -> tuple[float, float]:
@@ -45,36 +54,54 @@ def snapshot_bytes(rig: Rig) -> tuple[int, int]:
     return sum(stored.size for stored in newest), sum(len(chunk.value) for chunk in chunks)
 
 
-def main() -> None:
-    parser = load.parser(__doc__)
-    parser.add_argument("--keys", type=int, default=1000)
-    parser.add_argument("--records", type=int, default=2_000_000)
-    options = parser.parse_args()
-    keys, seconds = options.keys, options.records // options.keys
+def measure(options: argparse.Namespace, keys: int) -> Measured:
+    seconds = WARM_UP + options.records // keys + 2  # the last commit is not timed
     with load.reference_rig(options) as rig:
         load.fill(rig, keys, range(seconds))
         worker = rig.spawn()
-        # The first readings of a key are cheaper: not all networks run yet.
-        rate, cpu = throughput(rig, worker, keys * seconds, skip=keys * min(100, seconds // 2))
+        # The first readings of a key are cheaper: they are not judged yet.
+        rate, cpu = throughput(rig, worker, keys * seconds, skip=keys * WARM_UP)
         with load.Load(rig, keys, seconds, rate / 2, LATENCY_SECONDS) as half:
             half.sender.result()
             rig.catch_up()
         delays = [1000 * (one.read - one.sent) for one in half.timed()]
-        memory, busy = load.resident_mb(worker.pid), load.cpu_seconds(worker.pid)
+        state, packed = (size / keys / 1000 for size in snapshot_bytes(rig))
+        busy = load.cpu_seconds(worker.pid)
         time.sleep(IDLE_SECONDS)
         idle = (load.cpu_seconds(worker.pid) - busy) / IDLE_SECONDS
-        state, packed = (size / keys / 1000 for size in snapshot_bytes(rig))
+        memory = load.resident_mb(worker.pid)
     median, p99 = np.percentile(delays, [50, 99])
-    rows = [
-        ("Records a second", f"{rate:,.0f}"),
-        ("CPU for each record", f"{cpu * 1e6:.1f} µs"),
-        (f"Record sent to alert read, at half load ({len(delays)} alerts)", f"{median:.0f} ms"),
-        ("The same, 99th percentile", f"{p99:.0f} ms"),
-        ("Resident memory", f"{memory} MB"),
-        ("State for each key", f"{state:.1f} KB, and {packed:.1f} KB in a snapshot"),
-        ("Idle", f"{idle:.1%} of a core"),
-    ]
-    print_table([f"`run`, {keys:,} keys", "Measured"], rows)
+    cells = {
+        "Records a second": f"{rate:,.0f}",
+        "CPU for each record": f"{cpu * 1e6:.1f} µs",
+        "Record sent to alert read, at half load": f"{median:.0f} ms ({len(delays)} alerts)",
+        "The same, 99th percentile": f"{p99:.0f} ms",
+        "Resident memory": f"{memory} MB",
+        "State for each key": f"{state:.1f} KB, and {packed:.1f} KB in a snapshot",
+        "Idle": f"{idle:.1%} of a core",
+    }
+    return Measured(rate, memory, cells)
+
+
+def main() -> None:
+    parser = load.parser(__doc__)
+    parser.add_argument("--keys", type=int, nargs="+", default=[1000], help="a run for each")
+    parser.add_argument("--records", type=int, default=3_200_000, help="timed, after the warm-up")
+    options = parser.parse_args()
+    runs = {}
+    for keys in sorted(options.keys):
+        runs[keys] = measure(options, keys)
+        rows = [*runs[keys].cells.items()]
+        if keys > (fewest := min(runs)):
+            added = (runs[keys].memory - runs[fewest].memory) * 2**20 / (keys - fewest)
+            rows += [
+                (
+                    f"Throughput against {fewest:,} keys",
+                    f"{runs[keys].rate / runs[fewest].rate:.0%}",
+                ),
+                ("Resident memory for each further key", f"{added / 1000:.1f} KB"),
+            ]
+        print_table([f"`run`, {keys:,} keys", "Measured"], rows)
 
 
 if __name__ == "__main__":
