@@ -43,7 +43,7 @@ SIGNALS = (
     Signal("activity", LOGARITHM, 16, 0.6, 0.1, 0.0, 0.0,  0),  # mean distance from the mean
     Signal("relation", DISTANCE,   4, 1.0, 0.1, 0.0, 4.0,  0),  # from what other columns imply
     Signal("window",   LOSS,      64, 0.8, 0.1, 0.0, 4.0,  1),  # the encoder-decoder's score
-    Signal("dense",    LOSS,      32, 1.0, 0.1, 0.0, 4.0,  1),  # the autoencoder's, on statistics
+    Signal("dense",    LOSS,      32, 0.8, 0.1, 0.0, 4.0,  1),  # the autoencoder's, on statistics
     Signal("forecast", RESIDUAL,   1, 0.9, 0.0, 0.3, 0.0,  0),  # the forecaster's, with its sign
     Signal("level",    POSITION,   1, 1.0, 0.1, 0.0, 4.0,  0),  # the reading
     Signal("level",    POSITION,  96, 1.0, 0.1, 0.6, 4.0, -1),  # the recent highest
