@@ -16,7 +16,9 @@ import numpy as np
 from benchmarks import load
 from benchmarks.markdown import print_table
 from benchmarks.rig import Rig
+from docker.broker import free_ports
 from streamdet.detection.judge import WARM_UP
+from streamdet.kafka import topics
 from streamdet.kafka.journal import Ledger
 
 LATENCY_SECONDS, IDLE_SECONDS = 20, 10
@@ -26,6 +28,13 @@ class Measured(NamedTuple):
     rate: float  # records a second
     memory: int  # resident MiB
     cells: dict[str, str]
+
+
+def as_by_default(rig: Rig) -> None:
+    """Serve the live page, and make the model the group's own: a model file is never watched."""
+    topics.ensure_own_topics(rig.admin, rig.kafka, load.PARTITIONS)
+    rig.shelve(rig.settings.pop("model.path"))
+    (rig.settings["http.port"],) = free_ports(1)
 
 
 def throughput(rig: Rig, worker: subprocess.Popen, records: int, skip: int) -> tuple[float, float]:
@@ -58,6 +67,7 @@ def measure(options: argparse.Namespace, keys: int) -> Measured:
     seconds = WARM_UP + options.records // keys + 2  # the last commit is not timed
     with load.reference_rig(options) as rig:
         load.fill(rig, keys, range(seconds))
+        as_by_default(rig)
         worker = rig.spawn()
         # The first readings of a key are cheaper: they are not judged yet.
         rate, cpu = throughput(rig, worker, keys * seconds, skip=keys * WARM_UP)

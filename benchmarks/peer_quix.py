@@ -11,7 +11,7 @@ from collections import defaultdict
 from quixstreams import Application
 from river import anomaly, preprocessing
 
-THRESHOLD = 0.99  # about as many alerts as streamdet raises
+THRESHOLD = 0.99  # high, so that writing alerts costs it next to nothing
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from benchmarks import load
+from benchmarks.daemon import as_by_default
 from benchmarks.markdown import print_table
 from benchmarks.rig import PATIENCE, Rig, command
 from streamdet.detection.judge import WARM_UP
@@ -78,6 +79,7 @@ def main() -> None:
     options = parser.parse_args()
 
     def daemon(rig: Rig, _: int) -> list[list[str]]:
+        as_by_default(rig)
         return [command("run", rig.settings)]
 
     def quix(rig: Rig, processes: int) -> list[list[str]]:
