@@ -1,6 +1,7 @@
 """Trains one network, and freezes it with its Monte Carlo masks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,19 @@ class Recipe:
     device: str = "cpu"
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """These networks are too small to gain from more, and on a busy machine, threads that wait
+    for each other at every operation make training many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def fit(
     build: Callable[[], Module],
     examples: Examples,
