@@ -50,14 +50,14 @@ def command(name: str, settings: dict[str, Any], *arguments: Any) -> list[str]:
 
 def invoke(name: str, settings: dict[str, Any], *arguments: Any) -> None:
     """Run a command in this process."""
-    with redirect_stdout(sys.stderr):  # a benchmark's own output is its tables
-        assert not app(command(name, settings, *arguments)[3:], standalone_mode=False)
+    assert not app(command(name, settings, *arguments)[3:], standalone_mode=False)
 
 
 def train_model(frame: pl.DataFrame, folder: Path, **settings: Any) -> Path:
     data, model = folder / "training.csv", folder / "model.safetensors"
     frame.write_csv(data)
-    invoke("train", stream.SETTINGS | settings, data, "--out", model)
+    with redirect_stdout(sys.stderr):  # a benchmark's own output is its tables
+        invoke("train", stream.SETTINGS | settings, data, "--out", model)
     return model
 
 
@@ -248,5 +248,6 @@ class Rig:
                 for partition, end in self.input.ends(range(self.partitions)).items():
                     for fetched in self.input.read(partition, 0, end):
                         file.writelines(value + b"\n" for value in fetched.values)
-        invoke("detect", self.settings | (changes or {}), data, "--alerts", alerts)
+        with redirect_stdout(sys.stderr):
+            invoke("detect", self.settings | (changes or {}), data, "--alerts", alerts)
         return [json.loads(line) for line in alerts.read_text().splitlines()]

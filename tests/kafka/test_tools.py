@@ -43,7 +43,7 @@ def test_a_topic_goes_from_init_to_tuned_alerts_and_is_only_read(rig, run, fleet
     assert {a["id"] for a in alerts} == {a["id"] for a in rig.detect(frame, settings)} != set()
     predicted = int(re.search(r"value: 2.0 +(\d+)", tuned)[1])
     assert predicted == sum(alert["status"] == "open" for alert in alerts)
-    assert rig.admin.list_group_offsets(rig.name)[rig.name] == {}
+    assert rig.name not in str(rig.admin.list_groups())
     assert topics.find_topic(rig.admin, rig.kafka.alert_topic) is None
 
 

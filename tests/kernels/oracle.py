@@ -24,6 +24,9 @@ def random_network(kind, *sizes, passes=16, backwards=False, seed=0):
         "forecaster": lambda: networks.Forecaster(*sizes),
         "dense": lambda: networks.DenseAutoencoder(sizes),
     }[kind]()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.LSTM):
+            layer.reset_parameters()
     rng = np.random.default_rng(seed)
     weights = {name: 2 * w.numpy() for name, w in module.state_dict().items()}
     if kind == "forecaster":

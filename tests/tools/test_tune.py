@@ -29,7 +29,7 @@ def rerun(out, opened, tmp_path, *arguments):
 
 def test_every_count_is_that_of_a_rerun(cli, opened, plant_file, with_model):
     rows = table(
-        cli("tune", plant_file, *with_model, "--every=200", "--every=6h", "--value=1.3").out
+        cli("tune", plant_file, *with_model, "--every=200", "--every=6h", "--value=0.9").out
     )
     for setting, (alerts, _) in rows.items():
         changed = f"--set=threshold.{setting.replace(': ', '=')}"
@@ -39,8 +39,8 @@ def test_every_count_is_that_of_a_rerun(cli, opened, plant_file, with_model):
 
 
 def test_labels_lead_away_from_a_noisy_threshold(cli, opened, plant_file, tmp_path):
-    out = cli("tune", plant_file, *SELF_TRAINING, "--label=fault", "--set=threshold.value=1.2").out
-    assert int(table(out)["value: 1.2"][4]) > 0
+    out = cli("tune", plant_file, *SELF_TRAINING, "--label=fault", "--set=threshold.value=0.9").out
+    assert int(table(out)["value: 0.9"][4]) > 0
     marked = next(line for line in out.splitlines() if line.startswith(">"))
     assert re.split(r"\s{2,}", marked)[3:6] == ["4", "0 s", "0"]  # caught, delay, false
     assert rerun(out, opened, tmp_path, plant_file, *SELF_TRAINING) == (4, 4)
@@ -51,11 +51,11 @@ def test_a_sample_of_keys_shortlists_and_all_confirm(
 ):
     monkeypatch.setattr(sweep, "SWEPT_ROWS", 2000)
     options = plant_file, *SELF_TRAINING, "--set=input.ignore=[fault]"
-    out = cli("tune", *options, "--alerts-a-day=1000", "--value=1.3", "--value=50000").out
+    out = cli("tune", *options, "--alerts-a-day=1000", "--value=0.9", "--value=50000").out
     assert "estimate from 2 of 4 keys" in out
     assert table(out)["value: 50000.0"][0] == "~0"
     predicted, found = rerun(out, opened, tmp_path, *options)
-    assert predicted == found == int(table(out)["value: 1.3"][0]) > 4
+    assert predicted == found == int(table(out)["value: 0.9"][0]) > 4
 
 
 def test_a_truth_file_counts_caught_missed_and_false(cli, plant_file, with_model, tmp_path):
