@@ -1,5 +1,6 @@
 """All that a daemon does beside judging: reloads, silence, retraining, and saying how it is."""
 
+import importlib
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -37,6 +38,8 @@ class Operations:
 
     def __enter__(self) -> Self:
         self._server.start()
+        if self.config.retraining.enabled and not self.config.model.path:
+            importlib.import_module("river.drift")  # under load, it would stall scoring for seconds
         return self
 
     def __exit__(self, *_: object) -> None:
