@@ -2,15 +2,14 @@
 
 import math
 
-import numpy as np
-
 from streamdet.detection import envelope
 from streamdet.detection import state as s
 from streamdet.detection import windows as w
 from streamdet.detection.signals import Signals
 from streamdet.detection.state import Doubles, Floats, State
 from streamdet.detection.windows import Observed
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop, seldom
+from streamdet.jit.lanes import lanes, where
 
 MEMORY = 50_000  # readings
 EPOCH = 256  # readings; a young key's epochs are shorter
@@ -26,35 +25,41 @@ def epoch_end(age: int) -> int:
     return max(end, (age // EPOCH + 1) * EPOCH) if age >= EPOCH else end
 
 
-@loop
+@inlined
 def learn(state: State, slot: int, row: int, seen: Observed, signals: Signals) -> None:
     """Add a normal reading to its key's sums."""
-    sums, z, terms = state.baseline[slot], seen.z[row], signals.terms
-    statistics = seen.statistics[row]
-    for c in range(len(z)):
-        if not math.isnan(z[c]):
-            sums[s.WEIGHT, c] += 1
-            sums[s.SUM, c] += z[c]
-            sums[s.SQUARES, c] += z[c] ** 2
-            sums[s.FAST_MOTION, c] += (statistics[w.MEAN, c] - statistics[w.MEAN + 1, c]) ** 2
-            sums[s.SLOW_MOTION, c] += statistics[w.MEAN + 1, c] ** 2
-        if not math.isnan(signals.residual[c]):
-            change = z[c] - seen.previous[row, 0, c]
-            sums[s.STEPS, c] += abs(change)
-            sums[s.ERRORS, c] += signals.residual[c] ** 2
-            for i in range(s.TERMS):
-                sums[s.MOMENT + i, c] += terms[i, c] * change
-                for j in range(s.TERMS):
-                    sums[s.GRAM + i * s.TERMS + j, c] += terms[i, c] * terms[j, c]
-    products = state.covariance[slot, 0]
+    sums, products, statistics = (
+        state.baseline[slot],
+        state.covariance[slot, 0],
+        seen.statistics[row],
+    )
     state.tail[slot, s.LEARNT] += 1
-    for i in range(len(products)):
-        for j in range(len(products)):
-            product = z[i] * z[j]
-            products[i, j] += np.float32(0) if math.isnan(product) else product
+    for c in lanes(sums.shape[1]):
+        known = ~math.isnan(seen.z[row, c])
+        z, slow = where(known, seen.z[row, c], 0), where(known, statistics[w.MEAN + 1, c], 0)
+        fast = where(known, statistics[w.MEAN, c], 0) - slow
+        sums[s.WEIGHT, c] += where(known, 1, 0)
+        sums[s.SUM, c] += z
+        sums[s.SQUARES, c] += z * z
+        sums[s.FAST_MOTION, c] += fast * fast
+        sums[s.SLOW_MOTION, c] += slow * slow
+        for other in range(len(products)):
+            if not math.isnan(seen.z[row, other]):
+                products[other, c] += seen.z[row, other] * z
+
+        known = ~math.isnan(signals.residual[c])
+        residual = where(known, signals.residual[c], 0)
+        change = where(known, z - seen.previous[row, 0, c], 0)
+        sums[s.STEPS, c] += abs(change)
+        sums[s.ERRORS, c] += residual * residual
+        for i in range(s.TERMS):
+            term = where(known, signals.terms[i, c], 0)
+            sums[s.MOMENT + i, c] += term * change
+            for j in range(s.TERMS):
+                sums[s.GRAM + i * s.TERMS + j, c] += term * signals.terms[j, c]
 
 
-@loop
+@seldom
 def end_epoch(state: State, slot: int, scratch: Doubles) -> None:
     """Refit the key to its sums. `scratch` is square, and wider than the columns and the terms."""
     sums, age = state.baseline[slot], state.counts[slot, s.AGE]
@@ -86,7 +91,7 @@ def end_epoch(state: State, slot: int, scratch: Doubles) -> None:
     _fit_relations(state.covariance[slot], sums[s.WEIGHT], scratch)
 
 
-@loop
+@seldom
 def _rescale(state: State, slot: int, c: int, shift: float, factor: float) -> None:
     """Convert a column's state to new units, in which z becomes (z - shift) * factor."""
     units, recent, sums = state.units[slot], state.recent[slot], state.baseline[slot]
@@ -109,7 +114,7 @@ def _rescale(state: State, slot: int, c: int, shift: float, factor: float) -> No
     envelope.rescale(state.envelope[slot], state.means[slot], c, shift, factor)
 
 
-@loop
+@seldom
 def _fit_forecast(sums: Floats, c: int, matrix: Doubles) -> None:
     """Ridge regression of the next change on the terms."""
     for i in range(s.TERMS):
@@ -124,7 +129,7 @@ def _fit_forecast(sums: Floats, c: int, matrix: Doubles) -> None:
         sums[s.COEFFICIENT + i, c] = coefficient
 
 
-@loop
+@seldom
 def _fit_relations(covariance: Floats, weight: Floats, matrix: Doubles) -> None:
     """A row of the inverse covariance, over its diagonal, regresses one column on the rest."""
     size = covariance.shape[1]
@@ -138,7 +143,7 @@ def _fit_relations(covariance: Floats, weight: Floats, matrix: Doubles) -> None:
             covariance[1, i, j] = matrix[i, j] / matrix[i, i]
 
 
-@loop
+@seldom
 def _invert(matrix: Doubles, size: int) -> None:
     """Gauss-Jordan in place, on the top left of a positive definite matrix."""
     for k in range(size):

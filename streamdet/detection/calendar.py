@@ -9,7 +9,8 @@ from streamdet.detection import signals as g
 from streamdet.detection import state as s
 from streamdet.detection.state import HOURS, NEVER_SEEN, Doubles, Floats, State
 from streamdet.detection.windows import STATISTICS_LIMIT, clip
-from streamdet.jit import loop
+from streamdet.jit import inlined, seldom
+from streamdet.jit.lanes import first, lanes, where
 
 QUARTER = 900 * 10**9
 DAY = 96 * QUARTER
@@ -17,7 +18,7 @@ BY_DAY, BY_WEEK, SO_FAR = 0, 2, 4  # rows of `State.hour`: a lowest, then a high
 LARGEST = 127
 
 
-@loop
+@inlined
 def consult(state: State, slot: int, time: int, x: Doubles, out: Floats) -> None:
     """Set the signals that say how far outside its hour's range each reading is."""
     counts, units, hour = state.counts[slot], state.units[slot], state.hour[slot]
@@ -29,63 +30,69 @@ def consult(state: State, slot: int, time: int, x: Doubles, out: Floats) -> None
             _file(state, slot, earlier // 4 % HOURS)
         _look_up(state, slot, quarter)
         counts[s.QUARTER] = quarter
-    for c in range(len(x)):
-        cells = (x[c] - units[s.CALENDAR_ORIGIN, c]) / units[s.CALENDAR_UNIT, c]
+    for c in lanes(len(x)):
+        unit, scale = units[s.CALENDAR_UNIT, c], units[s.SCALE, c]
+        cells = (x[c] - units[s.CALENDAR_ORIGIN, c]) / unit
         for cycle in range(2):
             low, high = hour[2 * cycle, c], hour[2 * cycle + 1, c]
-            if not math.isnan(cells + low) and units[s.SCALE, c] > 0:
-                off = max(cells - high, 0) + min(cells - low, 0)
-                off = clip(off * units[s.CALENDAR_UNIT, c] / units[s.SCALE, c], STATISTICS_LIMIT)
-                mean = state.recent[slot, s.OFF_DAY + cycle]
-                mean[c] += (off - mean[c]) / 4
-                out[g.OFF_DAY + cycle, c] = mean[c]
+            known = ~math.isnan(cells + low) & (scale > 0)
+            off = clip(
+                (max(cells - high, 0) + min(cells - low, 0)) * unit / scale, STATISTICS_LIMIT
+            )
+            mean = state.recent[slot, s.OFF_DAY + cycle, c]
+            state.recent[slot, s.OFF_DAY + cycle, c] = moved = (
+                mean + where(known, off - mean, 0) / 4
+            )
+            out[g.OFF_DAY + cycle, c] = where(known, moved, math.nan)
 
 
-@loop
+@inlined
 def withhold(state: State, slot: int, time: int, ratios: Floats) -> None:
     """A cycle is judged from its third turn: the first shows it, the second how much it varies."""
     known = time - state.counts[slot, s.BORN]
-    for c in range(ratios.shape[1]):
+    for c in lanes(ratios.shape[1]):
         if known < 2 * DAY:
             ratios[g.OFF_DAY, c] = 0
         if known < 14 * DAY:
             ratios[g.OFF_WEEK, c] = 0
 
 
-@loop
+@inlined
 def learn(state: State, slot: int, x: Doubles, normal: bool) -> None:
     """Take a reading into its hour. An hour that the key has never shown takes any reading."""
     units, hour = state.units[slot], state.hour[slot]
-    now = state.counts[slot, s.QUARTER] // 4 % HOURS
-    for c in range(len(x)):
-        if math.isnan(x[c]) or not (normal or state.week[slot, now, 0, c] == NEVER_SEEN):
-            continue
-        if math.isnan(units[s.CALENDAR_ORIGIN, c]):
-            units[s.CALENDAR_ORIGIN, c] = x[c]
-        distance = clip(x[c] - units[s.CALENDAR_ORIGIN, c], 1e300)
-        if math.isnan(units[s.CALENDAR_UNIT, c]) and abs(distance) > 1e-300:
-            units[s.CALENDAR_UNIT, c] = abs(distance) / 100.5
-        if not normal:  # a wild reading must not coarsen the table
-            distance = clip(distance, 4 * LARGEST * units[s.CALENDAR_UNIT, c])
-        while abs(distance) > LARGEST * units[s.CALENDAR_UNIT, c]:
-            _coarsen(state, slot, c)
-        cells = (
-            0.0 if math.isnan(units[s.CALENDAR_UNIT, c]) else distance / units[s.CALENDAR_UNIT, c]
+    for c in lanes(len(x)):
+        taken, origin, unit = (
+            ~math.isnan(x[c]),
+            units[s.CALENDAR_ORIGIN, c],
+            units[s.CALENDAR_UNIT, c],
         )
-        if not hour[SO_FAR, c] <= cells:
-            hour[SO_FAR, c] = cells
-        if not hour[SO_FAR + 1, c] >= cells:
-            hour[SO_FAR + 1, c] = cells
+        if not normal:
+            now = state.counts[slot, s.QUARTER] // 4 % HOURS
+            taken = taken & (state.week[slot, now, 0, c] == NEVER_SEEN)
+        units[s.CALENDAR_ORIGIN, c] = origin = where(taken & math.isnan(origin), x[c], origin)
+        distance = clip(x[c] - origin, 1e300)
+        if first(math.isnan(unit), c) >= 0:
+            new = taken & math.isnan(unit) & (abs(distance) > 1e-300)
+            units[s.CALENDAR_UNIT, c] = unit = where(new, abs(distance) / 100.5, unit)
+        if not normal:  # a wild reading must not coarsen the table
+            distance = clip(distance, 4 * LARGEST * unit)
+        while first(taken & (abs(distance) > LARGEST * unit), c) >= 0:
+            _coarsen(state, slot, first(taken & (abs(distance) > LARGEST * unit), c))
+            unit = units[s.CALENDAR_UNIT, c]
+        cells = where(math.isnan(unit), 0, distance / unit)
+        hour[SO_FAR, c] = where(taken, min(cells, hour[SO_FAR, c]), hour[SO_FAR, c])
+        hour[SO_FAR + 1, c] = where(taken, max(cells, hour[SO_FAR + 1, c]), hour[SO_FAR + 1, c])
 
 
-@loop
+@seldom
 def discard(state: State, slot: int) -> None:
     """Forget what this hour has shown so far."""
     for c in range(state.hour.shape[2]):
         state.hour[slot, SO_FAR, c] = state.hour[slot, SO_FAR + 1, c] = math.nan
 
 
-@loop
+@seldom
 def is_scheduled(state: State, slot: int) -> bool:
     """Whether the key is leaving its level as it did at this hour on an earlier day, for hours."""
     units, week, now = state.units[slot], state.week[slot], state.counts[slot, s.QUARTER] // 4
@@ -111,7 +118,7 @@ def is_scheduled(state: State, slot: int) -> bool:
     return False
 
 
-@loop
+@seldom
 def _file(state: State, slot: int, index: int) -> None:
     """End an hour. What earlier weeks showed beyond it is drawn in by a quarter."""
     cell, hour = state.week[slot, index], state.hour[slot]
@@ -127,7 +134,7 @@ def _file(state: State, slot: int, index: int) -> None:
             hour[SO_FAR, c] = hour[SO_FAR + 1, c] = math.nan
 
 
-@loop
+@seldom
 def _look_up(state: State, slot: int, quarter: int) -> None:
     """An hour's first and last quarters also get the next hour's range, as schedules slip."""
     week, hour = state.week[slot], state.hour[slot]
@@ -144,7 +151,7 @@ def _look_up(state: State, slot: int, quarter: int) -> None:
             hour[row + 1, c] = high
 
 
-@loop
+@seldom
 def _coarsen(state: State, slot: int, c: int) -> None:
     state.units[slot, s.CALENDAR_UNIT, c] *= 2
     for row in range(state.hour.shape[1]):

@@ -6,12 +6,11 @@ what the key has shown. Readings join the range a block at a time; an episode di
 
 import math
 
-import numpy as np
-
 from streamdet.detection import signals as g
 from streamdet.detection import state as s
 from streamdet.detection.state import Floats, State
-from streamdet.jit import loop
+from streamdet.jit import inlined, seldom
+from streamdet.jit.lanes import Lane, Values, first, lanes, where
 
 BLOCK = 32  # readings
 FADE = 20_000 / BLOCK  # blocks in which a range that is not renewed falls by a factor of e
@@ -27,81 +26,85 @@ HABIT = 1.15  # the most that one episode widens a range by
 YOUNG_DOUBT, TRUSTING_DOUBT = 2.0, 0.3  # over the number of looks that a signal has had
 FAULT_DISCOUNT = 0.2  # the power of its excess over twice the usual that a range gives up
 
+_COMMITTED = s.CENTRE, s.TOP, s.BOTTOM, s.USUAL, s.BLOCKS
 
-@loop
+
+@inlined
 def ratios(envelope: Floats, values: Floats, out: Floats) -> None:
     """Signed, and weighted by head; 0 for a signal that is NaN or has no range yet."""
-    centre, up, down = envelope[s.CENTRE], envelope[s.GAIN_UP], envelope[s.GAIN_DOWN]
-    for i in range(len(values)):
-        distance, rise, fall = values[i] - centre[i], up[i], down[i]
-        ratio = distance * (rise if distance > 0 else fall)
-        out[i] = np.float32(0) if math.isnan(ratio) else ratio
+    for c in lanes(values.shape[1]):
+        for signal in range(g.COUNT):
+            distance = values[signal, c] - envelope[s.CENTRE, signal, c]
+            up, down = envelope[s.GAIN_UP, signal, c], envelope[s.GAIN_DOWN, signal, c]
+            ratio = distance * where(distance > 0, up, down)
+            out[signal, c] = where(math.isnan(ratio), 0, ratio)
 
 
-@loop
+@inlined
 def note(envelope: Floats, values: Floats) -> None:
     """Add a reading's signals to the pending block."""
     top, bottom = envelope[s.BLOCK_TOP], envelope[s.BLOCK_BOTTOM]
     total, count = envelope[s.BLOCK_SUM], envelope[s.BLOCK_COUNT]
-    for i in range(len(values)):  # three loops, so that each is vectorised; NaN fails every test
-        top[i] = values[i] if values[i] > top[i] or count[i] == 0 else top[i]
-    for i in range(len(values)):
-        bottom[i] = values[i] if values[i] < bottom[i] or count[i] == 0 else bottom[i]
-    for i in range(len(values)):
-        known = values[i] == values[i]
-        total[i] += values[i] if known else np.float32(0)
-        count[i] += np.float32(known)
+    for c in lanes(values.shape[1]):
+        for signal in range(g.COUNT):
+            value, empty = values[signal, c], count[signal, c] == 0
+            top[signal, c] = where(empty, value, max(top[signal, c], value))
+            bottom[signal, c] = where(empty, value, min(bottom[signal, c], value))
+            total[signal, c] += where(math.isnan(value), 0, value)
+            count[signal, c] += where(math.isnan(value), 0, 1)
 
 
-@loop
+@seldom
 def discard(envelope: Floats) -> None:
-    for i in range(envelope.shape[1]):
-        envelope[s.BLOCK_COUNT, i] = envelope[s.BLOCK_SUM, i] = 0
+    for signal in range(g.COUNT):
+        for c in lanes(envelope.shape[2]):
+            envelope[s.BLOCK_COUNT, signal, c] = envelope[s.BLOCK_SUM, signal, c] = 0
 
 
-@loop
+@seldom
 def commit(state: State, slot: int, young: bool, trusting: bool, day: float) -> None:
     """Take a normal block into the ranges. `day` is in readings. A `trusting` key never forgets."""
-    envelope, baseline = state.envelope[slot], state.baseline[slot]
-    columns = baseline.shape[1]
+    e, baseline, recent = state.envelope[slot], state.baseline[slot], state.recent[slot]
     for signal in range(g.COUNT):
         lasts = max(FADE, 14 * day / BLOCK) if signal >= g.OFF_DAY else FADE
         keep = 1.0 if trusting else 1 - 1 / lasts
-        for c in range(columns):
-            e = envelope[:, signal * columns + c]
-            if e[s.BLOCK_COUNT] == 0:
-                continue
-            e[s.BLOCKS] += 1
-            blocks = e[s.BLOCKS]
-            mean = 0.0 if g.KINDS[signal] == g.LOSS else e[s.BLOCK_SUM] / e[s.BLOCK_COUNT]
-            if blocks == 1:
-                e[s.CENTRE] = e[s.TOP] = e[s.BOTTOM] = mean
-            move, most = (mean - e[s.CENTRE]) / min(blocks, CENTRE_MEMORY), math.inf
+        for c in lanes(e.shape[2]):
+            count, blocks = e[s.BLOCK_COUNT, signal, c], e[s.BLOCKS, signal, c] + 1
+            mean = where(g.KINDS[signal] == g.LOSS, 0, e[s.BLOCK_SUM, signal, c] / count)
+            centre = where(blocks == 1, mean, e[s.CENTRE, signal, c])
+            top = where(blocks == 1, mean, e[s.TOP, signal, c])
+            bottom = where(blocks == 1, mean, e[s.BOTTOM, signal, c])
+            widest, floor = max(top - centre, centre - bottom), _floor(baseline, signal, c)
+            move = (mean - centre) / min(blocks, CENTRE_MEMORY)
+
+            # Little gates a new key's readings, so one wild block must not set a range.
+            infant = (blocks > 1) & (blocks <= INFANCY) & (baseline[s.WANDER, c] > 0)
+            most = where(infant & (not trusting), INFANT_STEP * (widest + floor), math.inf)
             if g.MEAN <= signal <= g.SLOW_MEAN:
-                anchor = state.recent[slot, s.ANCHOR + signal - g.MEAN]
-                widest = max(e[s.TOP] - e[s.CENTRE], e[s.CENTRE] - e[s.BOTTOM])
-                if young or trusting or blocks < GROWN:
-                    anchor[c] = widest
-                else:
-                    grown = min(anchor[c] * (1 + GROWTH / blocks), widest)
-                    anchor[c] = max(grown, widest / LEEWAY)
-                    most = LEEWAY * anchor[c] + _floor(baseline, signal, c) / blocks
-                    move *= RELUCTANCE
-                    e[s.TOP] += move
-                    e[s.BOTTOM] += move
-            if 1 < blocks <= INFANCY and not trusting and baseline[s.WANDER, c] > 0:
-                # Little gates a new key's readings, so one wild block must not set a range.
-                reach = max(e[s.TOP] - e[s.CENTRE], e[s.CENTRE] - e[s.BOTTOM])
-                most = INFANT_STEP * (reach + _floor(baseline, signal, c))
-            e[s.CENTRE] = centre = e[s.CENTRE] + move
-            up, down = min(e[s.BLOCK_TOP] - centre, most), min(centre - e[s.BLOCK_BOTTOM], most)
-            e[s.TOP] = centre + max((e[s.TOP] - centre) * keep, up, 0)
-            e[s.BOTTOM] = centre - max((centre - e[s.BOTTOM]) * keep, down, 0)
-            e[s.USUAL] += (max(up, down, 0) - e[s.USUAL]) / min(blocks, lasts)
-    discard(envelope)
+                row, grown = (
+                    s.ANCHOR + signal - g.MEAN,
+                    (blocks >= GROWN) & (not (young or trusting)),
+                )
+                earned = max(min(recent[row, c] * (1 + GROWTH / blocks), widest), widest / LEEWAY)
+                recent[row, c] = where(count > 0, where(grown, earned, widest), recent[row, c])
+                most = where(grown, LEEWAY * earned + floor / blocks, most)
+                move *= where(grown, RELUCTANCE, 1)
+                top, bottom = top + where(grown, move, 0), bottom + where(grown, move, 0)
+
+            centre += move
+            up = max(min(e[s.BLOCK_TOP, signal, c] - centre, most), 0)
+            down = max(min(centre - e[s.BLOCK_BOTTOM, signal, c], most), 0)
+            top = centre + max((top - centre) * keep, up)
+            bottom = centre - max((centre - bottom) * keep, down)
+            usual = e[s.USUAL, signal, c]
+            usual += (max(up, down) - usual) / min(blocks, lasts)
+            for index, values in enumerate((centre, top, bottom, usual, blocks)):
+                row = _COMMITTED[index]
+                e[row, signal, c] = where(count > 0, values, e[row, signal, c])
+    discard(e)
 
 
-@loop
+@seldom
 def habituate(state: State, slot: int, ratios: Floats, limit: float) -> None:
     """Widen the ranges of the signals that began an episode, by a bounded step.
 
@@ -110,14 +113,14 @@ def habituate(state: State, slot: int, ratios: Floats, limit: float) -> None:
     for signal in range(g.COUNT):
         for c, ratio in enumerate(ratios[signal]):
             if abs(ratio) > limit:
-                e = state.envelope[slot, :, signal * ratios.shape[1] + c]
+                e = state.envelope[slot, :, signal, c]
                 edge = s.TOP if ratio > 0 else s.BOTTOM
                 floor = math.copysign(_floor(state.baseline[slot], signal, c), ratio)
                 growth = min((abs(ratio) / limit) ** 0.25, HABIT) - 1
                 e[edge] += growth * (e[edge] - e[s.CENTRE] + floor)
 
 
-@loop
+@seldom
 def set_gains(state: State, slot: int, weights: Floats, trusting: bool) -> None:
     """Work out what turns each signal's distance into its ratio.
 
@@ -125,35 +128,34 @@ def set_gains(state: State, slot: int, weights: Floats, trusting: bool) -> None:
     these count for less. A range far beyond the usual block's may have come from a fault, and is
     drawn in. A `trusting` key takes its ranges as they are.
     """
-    baseline = state.baseline[slot]
-    columns = baseline.shape[1]
+    e, baseline = state.envelope[slot], state.baseline[slot]
     for signal in range(g.COUNT):
-        for c in range(columns):
-            e, wander = state.envelope[slot, :, signal * columns + c], baseline[s.WANDER, c]
-            looks = e[s.BLOCKS] / max(g.MEMORIES[signal] / BLOCK, 1)
-            doubt = YOUNG_DOUBT / looks + g.WANDERING[signal] * wander + (wander == 0)
-            gain = weights[signal] / (1 + (TRUSTING_DOUBT / looks if trusting else doubt))
-            if state.counts[slot, s.TRIAL] and g.FROM_NETWORKS[signal]:
-                gain = 0.0
-            floor = _floor(baseline, signal, c)
+        on_trial = state.counts[slot, s.TRIAL] > 0 and g.FROM_NETWORKS[signal]
+        for c in lanes(e.shape[2]):
+            wander, floor = baseline[s.WANDER, c], _floor(baseline, signal, c)
+            looks = e[s.BLOCKS, signal, c] / max(g.MEMORIES[signal] / BLOCK, 1)
+            doubt = YOUNG_DOUBT / looks + g.WANDERING[signal] * wander + where(wander == 0, 1, 0)
+            doubt = where(trusting, TRUSTING_DOUBT / looks, doubt)
+            gain = where(on_trial, 0, weights[signal] / (1 + doubt))
+            usual = 2 * (e[s.USUAL, signal, c] + floor)
             for edge, row, side in ((s.TOP, s.GAIN_UP, 1), (s.BOTTOM, s.GAIN_DOWN, -1)):
-                widest, usual = abs(e[edge] - e[s.CENTRE]) + floor, 2 * (e[s.USUAL] + floor)
-                if widest > usual and not trusting:
-                    widest *= (usual / widest) ** FAULT_DISCOUNT
-                e[row] = gain / widest if g.SIDES[signal] != -side else 0.0
+                widest = abs(e[edge, signal, c] - e[s.CENTRE, signal, c]) + floor
+                if not trusting and first(widest > usual, c) >= 0:
+                    widest *= where(widest > usual, usual / widest, 1) ** FAULT_DISCOUNT
+                e[row, signal, c] = where(g.SIDES[signal] == -side, 0, gain / widest)
 
 
-@loop
-def _floor(baseline: Floats, signal: int, c: int) -> float:
+@inlined
+def _floor(baseline: Floats, signal: int, c: Lane) -> Values:
     """The smallest range that a signal is held against."""
-    return float(g.FLOORS[signal] + g.NOISE_FLOORS[signal] * baseline[s.NOISE, c])
+    return g.FLOORS[signal] + g.NOISE_FLOORS[signal] * baseline[s.NOISE, c]
 
 
-@loop
+@seldom
 def rescale(envelope: Floats, means: Floats, c: int, shift: float, factor: float) -> None:
     """Convert a column's signals to new units, in which z becomes (z - shift) * factor."""
     for signal in range(g.COUNT):
-        e, kind = envelope[:, signal * means.shape[1] + c], g.KINDS[signal]
+        e, kind = envelope[:, signal, c], g.KINDS[signal]
         times, plus = factor, -shift * factor if kind == g.POSITION else 0.0
         if signal < g.MEANS:
             means[signal, c] = means[signal, c] * times + plus

@@ -10,12 +10,12 @@ from streamdet.detection import calendar, envelope, threshold
 from streamdet.detection import policy as p
 from streamdet.detection import state as s
 from streamdet.detection.state import Doubles, State
-from streamdet.jit import loop
+from streamdet.jit import seldom
 
 NOTHING, OPEN, RESOLVED, ACCEPTED = range(4)
 
 
-@loop
+@seldom
 def begin(state: State, slot: int, time: int, learning: bool) -> None:
     counts = state.counts[slot]
     counts[s.EPISODE], counts[s.EPISODE_TIME] = 1, time
@@ -26,7 +26,7 @@ def begin(state: State, slot: int, time: int, learning: bool) -> None:
         calendar.discard(state, slot)
 
 
-@loop
+@seldom
 def follow(
     state: State, slot: int, time: int, score: float, anomalous: bool, policy: Doubles, armed: bool
 ) -> int:

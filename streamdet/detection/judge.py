@@ -15,7 +15,8 @@ from streamdet.detection.policy import Policies
 from streamdet.detection.signals import Networks, Signals
 from streamdet.detection.state import Doubles, Floats, Integers, Slots, State
 from streamdet.detection.windows import Observed
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
+from streamdet.jit.lanes import lanes, total, where
 
 SETTLING = 32  # readings until a key's signals mean something
 WARM_UP = 96  # readings until it is judged
@@ -49,14 +50,13 @@ class Judged(NamedTuple):
     event: NDArray[np.uint8]  # [rows] OPEN, RESOLVED, ACCEPTED or 0
     expected: Doubles  # [rows, columns] sensor units
     spread: Floats  # [rows, columns] sensor units
-    ratios: Floats  # [rows, signals, columns] set where there is a score
     blame: Doubles  # [rows, columns] set at events only: each column's part in the score
     normal: Doubles  # [rows, columns] set at events only: what the strongest signal expected
 
 
 class _Scratch(NamedTuple):
     signals: Signals
-    flat_ratios: Floats  # Judged.ratios, each row flat
+    ratios: Floats  # [signals, columns]
     peak: Floats  # [columns] each column's largest ratio
     matrix: Doubles
 
@@ -73,14 +73,13 @@ def judge(
         np.zeros(count, np.uint8),
         np.empty((count, columns)),
         np.empty((count, columns), np.float32),
-        np.empty((count, g.COUNT, columns), np.float32),
         np.empty((count, columns)),
         np.empty((count, columns)),
     )
     side = max(state.covariance.shape[2], s.TERMS)
     scratch = _Scratch(
         Signals.blank(columns),
-        judged.ratios.reshape(count, g.COUNT * columns),
+        np.empty((g.COUNT, columns), np.float32),
         np.empty(columns, np.float32),
         np.empty((side, side)),
     )
@@ -109,14 +108,14 @@ def _judge(
         g.compute(state, slot, row, seen, networks, signals)
         if dated:
             calendar.consult(state, slot, rows.time[row], rows.x[row], signals.values)
-        for c in range(columns):
+        for c in lanes(columns):
             out.expected[row, c] = units[s.LEVEL, c] + signals.expected[c] * units[s.SCALE, c]
             out.spread[row, c] = state.baseline[slot, s.NOISE, c] * units[s.SCALE, c]
 
         # 2. Verdict
         normal = counts[s.RENEW] == 0
         if normal and (age >= WARM_UP or columns == 0):
-            envelope.ratios(state.envelope[slot], signals.flat, scratch.flat_ratios[row])
+            envelope.ratios(state.envelope[slot], signals.values, scratch.ratios)
             normal = _decide(state, shared, policies, rows, seen, scratch, out, row)
 
         # 3. Learning
@@ -125,12 +124,12 @@ def _judge(
         if normal:
             baseline.learn(state, slot, row, seen, signals)
             if age >= SETTLING:
-                envelope.note(state.envelope[slot], signals.flat)
+                envelope.note(state.envelope[slot], signals.values)
                 counts[s.BLOCK] += 1
         _refit(state, slot, shared, policy, age, scratch.matrix)
 
 
-@loop
+@inlined
 def _decide(
     state: State,
     shared: Shared,
@@ -144,7 +143,7 @@ def _decide(
     """Score a row from its ratios, and follow its episode. Returns whether to learn from it."""
     slot, time, age = rows.slots[row], rows.time[row], seen.age[row]
     counts, tail, policy = state.counts[slot], state.tail[slot], policies.settings[rows.policy[row]]
-    ratios, peak, ignored = out.ratios[row], scratch.peak, 0.0
+    ratios, peak, ignored = scratch.ratios, scratch.peak, 0.0
 
     calendar.withhold(state, slot, time, ratios)
     pooling.pool(ratios, peak)
@@ -186,7 +185,7 @@ def _decide(
     return normal
 
 
-@loop
+@inlined
 def _refit(
     state: State, slot: int, shared: Shared, policy: Doubles, age: int, matrix: Doubles
 ) -> None:
@@ -205,9 +204,9 @@ def _refit(
         envelope.set_gains(state, slot, shared.weights, trusting)
 
 
-@loop
+@inlined
 def _present(z: Floats) -> float:
-    missing = 0
-    for value in z:
-        missing += math.isnan(value)
+    missing = 0.0
+    for c in lanes(len(z)):
+        missing += total(where(math.isnan(z[c]), 1, 0))
     return 1 - missing / max(len(z), 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.jit import loop
+from streamdet.jit import inlined
 from streamdet.records.batch import Batch, Layout
 from streamdet.records.limits import WORD_BYTES
 
@@ -40,13 +40,13 @@ class Settled(NamedTuple):
         return Settled._make(np.r_[a, b] for a, b in zip(self, later, strict=True))
 
 
-@loop
+@inlined
 def copy(row: Rows, to: Rows) -> None:
     for cell in range(len(row)):
         to[cell] = row[cell]
 
 
-@loop
+@inlined
 def settle(row: Rows, source: int, fate: np.uint8, out: Settled, count: int) -> int:
     """Append a row to `out`, which holds `count`. Returns the new count."""
     copy(row, out.rows[count])

@@ -17,7 +17,7 @@ from streamdet.config.input import InputConfig
 from streamdet.detection.keytable import KeyTable
 from streamdet.detection.order_rows import READY, TIME, VALUES, Packing, Rows, Settled, copy, settle
 from streamdet.detection.verdicts import Fate
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
 from streamdet.records.batch import NO_TIME
 
 FAR_STEPS = 20  # a jump is far past this many of the key's longest recent steps,
@@ -125,13 +125,13 @@ def _sequence(
     return int(count)
 
 
-@loop
+@inlined
 def _far(clock: NDArray[np.int64], rules: _Rules) -> float:
     usual = float(clock[_PACE]) * rules.far_steps if clock[_PACE] else float(FIRST_FAR)
     return max(usual, float(NEAR), 2.0 * rules.allowance)
 
 
-@loop
+@inlined
 def _enqueue(row: Rows, clock: NDArray[np.int64], held: Rows, rules: _Rules) -> None:
     step = row[TIME] - clock[_NEWEST]
     if step > 0:
@@ -149,7 +149,7 @@ def _enqueue(row: Rows, clock: NDArray[np.int64], held: Rows, rules: _Rules) -> 
     clock[_QUEUED] += 1
 
 
-@loop
+@inlined
 def _release(
     clock: NDArray[np.int64],
     held: Rows,

@@ -6,6 +6,7 @@ in which no key passes one. That keeps results the same whatever the batch size.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -25,11 +26,11 @@ from streamdet.detection.policy import Policies
 from streamdet.detection.state import Floats, Integers, Slots, State
 from streamdet.detection.windows import STATISTICS, Observed, observe
 from streamdet.jit import loop
+from streamdet.jit.lanes import lanes, where
 from streamdet.models.device import resolve_device
-from streamdet.models.executor import Estimate
 from streamdet.models.executors import make_executor
 from streamdet.models.model import Model
-from streamdet.models.scores import is_bayesian, squared_errors, weight
+from streamdet.models.scores import is_bayesian, weight
 from streamdet.records.batch import Batch
 
 TRIAL_BLOCKS = 12  # in which a new model's signals learn their range; longer than an epoch
@@ -97,12 +98,12 @@ class Pipeline:
         if self.shape != earlier.shape or not same_words:
             s.add_state(self._table, self.shape)
             return
-        state, columns = State.of(self._table), len(self.channels)
+        state = State.of(self._table)
         state.lstm[:] = 0
         state.baseline[:, s.MOMENT :] = 0  # the forecast's correction is fitted afresh
         state.counts[:, [s.UNBROKEN, s.TRIAL]] = 0, TRIAL_BLOCKS
-        state.envelope[:, :, np.repeat(signals.KINDS == signals.LOSS, columns)] = 0
-        state.envelope[:, s.GAIN_UP :, np.repeat(signals.FROM_NETWORKS, columns)] = 0
+        state.envelope[:, :, signals.KINDS == signals.LOSS] = 0
+        state.envelope[:, s.GAIN_UP :, signals.FROM_NETWORKS] = 0
 
     def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
         """Judge the rows. A key's rows come in order, but those of different keys may not."""
@@ -161,7 +162,7 @@ class Pipeline:
             "dense", statistics.reshape(rows, -1), statistics, _STATISTIC_SHARES
         )
         if len(seen.windows):
-            x, target = seen.windows[:, : facts.window], seen.windows[:, -facts.window :]
+            x, target = seen.windows[:, : facts.window], seen.windows[:, -facts.window :].copy()
             x = np.where(np.isnan(x), np.float32(0), x)  # as if dropout had taken the reading
             shares = np.full(facts.window, 1 / facts.window, np.float32)
             window_loss = self._loss("window", x, target, shares)
@@ -170,12 +171,9 @@ class Pipeline:
     def _loss(self, network: str, x: Floats, target: Floats, shares: Floats) -> Floats:
         """[rows, columns] a network's score on each column of its [rows, n, columns] target."""
         expected, variance = self._executors[network].estimate(x)
-        estimate = Estimate(expected.reshape(target.shape), variance)
-        errors = squared_errors(
-            self._settings.score, target, estimate, self.model.facts.reg[network]
-        )
         loss = np.zeros((len(target), target.shape[2]), np.float32)
-        _average(errors, shares, loss)
+        weights = weight(self._settings.score, variance, self.model.facts.reg[network])
+        _mean_squares(target, expected.reshape(target.shape), shares, weights, loss)
         return loss
 
 
@@ -197,10 +195,14 @@ def _within_epoch(counts: Integers, slots: Slots, due: NDArray[np.bool_]) -> Non
 
 
 @loop
-def _average(errors: Floats, shares: Floats, means: Floats) -> None:
-    """[rows, n, columns] by [n] to [rows, columns], taking NaN as no error."""
-    for row in range(len(errors)):
-        for i, share in enumerate(shares):
-            for c in range(errors.shape[2]):
-                error = errors[row, i, c]
-                means[row, c] += share * error if error == error else np.float32(0)
+def _mean_squares(
+    target: Floats, expected: Floats, shares: Floats, weights: Floats, means: Floats
+) -> None:
+    """Weighted errors of [rows, n, columns] by [n] to [rows, columns], taking NaN as no error."""
+    for row, row_weight in enumerate(weights):
+        for c in lanes(means.shape[1]):
+            mean = means[row, c]
+            for i, share in enumerate(shares):
+                error = target[row, i, c] - expected[row, i, c]
+                mean += where(math.isnan(error), 0, share * error * error)
+            means[row, c] = row_weight * mean

@@ -9,38 +9,37 @@ from streamdet.detection import signals as g
 from streamdet.detection import state as s
 from streamdet.detection.signals import Signals
 from streamdet.detection.state import Doubles, Floats, State
-from streamdet.jit import loop
+from streamdet.jit import inlined, seldom
+from streamdet.jit.lanes import lanes, largest, where
 
 STALE, STALE_AFTER = 0.5, 128  # how far, and over how many readings, a lasting excess sinks
 
 
-@loop
+@inlined
 def pool(ratios: Floats, peak: Floats) -> None:
     """Each column's largest ratio."""
     # A fault in one column spills into the others in the signals that read them all.
     for signal in range(g.RELATION, g.DENSE + 1):
-        strongest = np.float32(0)
-        for c in range(len(peak)):
-            strongest = max(strongest, abs(ratios[signal, c]))
-        for c in range(len(peak)):
-            ratios[signal, c] *= abs(ratios[signal, c]) == strongest
-    for c in range(len(peak)):
-        peak[c] = 0
-    for signal in range(g.COUNT):
-        for c in range(len(peak)):
-            peak[c] = max(peak[c], abs(ratios[signal, c]))
+        most = strongest(ratios[signal])
+        for c in lanes(len(peak)):
+            ratios[signal, c] = where(abs(ratios[signal, c]) == most, ratios[signal, c], 0)
+    for c in lanes(len(peak)):
+        highest = abs(ratios[0, c])
+        for signal in range(1, g.COUNT):
+            highest = max(highest, abs(ratios[signal, c]))
+        peak[c] = highest
 
 
-@loop
-def strongest(peak: Floats) -> float:
-    """The score of the strangest column."""
+@inlined
+def strongest(ratios: Floats) -> float:
+    """The size of the strangest column's."""
     most = np.float32(0)
-    for column_peak in peak:
-        most = max(most, column_peak)
+    for c in lanes(len(ratios)):
+        most = max(most, largest(abs(ratios[c])))
     return float(most)
 
 
-@loop
+@seldom
 def blame(ratios: Floats, peak: Floats, c: int) -> float:
     """A column's part in a score. Agreement between its signals adds to it."""
     total = 0.0
@@ -49,7 +48,7 @@ def blame(ratios: Floats, peak: Floats, c: int) -> float:
     return total
 
 
-@loop
+@inlined
 def aged(tail: Doubles, score: float, limit: float) -> float:
     """The score as reported: it sinks towards the threshold as an excess lasts, but never to it.
 
@@ -61,7 +60,7 @@ def aged(tail: Doubles, score: float, limit: float) -> float:
     return reported
 
 
-@loop
+@seldom
 def _telling(ratios: Floats, c: int) -> int:
     """A column's strongest signal among those that imply a value."""
     best = g.FORECAST
@@ -72,7 +71,7 @@ def _telling(ratios: Floats, c: int) -> int:
     return best
 
 
-@loop
+@seldom
 def expected(units: Doubles, signals: Signals, ratios: Floats, c: int) -> float:
     """What a column should have read, in sensor units."""
     signal, z = _telling(ratios, c), signals.expected[c]
@@ -83,7 +82,7 @@ def expected(units: Doubles, signals: Signals, ratios: Floats, c: int) -> float:
     return float(units[s.LEVEL, c] + z * units[s.SCALE, c])
 
 
-@loop
+@seldom
 def apply_rules(
     state: State, slot: int, rules: Doubles, signals: Signals, ratios: Floats, peak: Floats
 ) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdet.detection.state import Doubles, Integers, Slots
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
 from streamdet.records.batch import NO_TIME
 
 SHORTEST = 30e9  # ns
@@ -59,13 +59,13 @@ def find_limits(rhythms: Doubles, slots: Slots, limits: Doubles) -> None:
         limits[row] = max(_limit(rhythms[slot]), rhythms[slot, EARLIER]) if known else math.inf
 
 
-@loop
+@inlined
 def _rank(rhythm: Doubles, longest: int, gap: float) -> None:
     rhythm[longest + 1] = max(rhythm[longest + 1], min(rhythm[longest], gap))
     rhythm[longest] = max(rhythm[longest], gap)
 
 
-@loop
+@inlined
 def _limit(rhythm: Doubles) -> float:
     mean = (rhythm[SPAN] - rhythm[READINGS]) / max(rhythm[COUNT] - 1, 1)
     usual = max(rhythm[READINGS + 1], rhythm[ARRIVALS + 1])

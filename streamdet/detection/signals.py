@@ -13,7 +13,8 @@ from streamdet.detection import state as s
 from streamdet.detection import windows as w
 from streamdet.detection.state import Floats, State
 from streamdet.detection.windows import Observed, clip
-from streamdet.jit import loop
+from streamdet.jit import inlined, seldom
+from streamdet.jit.lanes import Lane, Values, first, lanes, total, where
 
 # What a signal's value is: a z, a forecast's error, z less what something else implies, the
 # logarithm of a size, or the root of a network's score.
@@ -82,114 +83,114 @@ class Signals(NamedTuple):
     """Of one reading."""
 
     values: Floats  # [COUNT, columns]
-    flat: Floats  # the same memory
     terms: Floats  # [TERMS, columns] what the forecast was made from
     expected: Floats  # [columns] z
     residual: Floats  # [columns] NaN if it tells nothing
 
     @classmethod
     def blank(cls, columns: int) -> "Signals":
-        values, terms = (np.empty((rows, columns), np.float32) for rows in (COUNT, s.TERMS))
-        return cls(values, values.reshape(-1), terms, *np.empty((2, columns), np.float32))
+        shapes = (COUNT, columns), (s.TERMS, columns), columns, columns
+        return cls._make(np.full(shape, np.nan, np.float32) for shape in shapes)
 
 
-@loop
+@inlined
 def compute(
     state: State, slot: int, row: int, seen: Observed, networks: Networks, signals: Signals
 ) -> None:
     """All but the calendar's signals."""
-    recent, out, tail = state.recent[slot], signals.values, state.tail[slot]
-    z, statistics, window = seen.z[row], seen.statistics[row], seen.window_of[row]
-    _forecast(recent, state.baseline[slot], seen.previous[row], z, signals)
-    weight = math.sqrt(tail[s.FORECAST_WEIGHT])
+    recent, means, out, tail = (
+        state.recent[slot],
+        state.means[slot],
+        signals.values,
+        state.tail[slot],
+    )
+    statistics, window, age = seen.statistics[row], seen.window_of[row], seen.age[row]
+    weight, recovered = math.sqrt(tail[s.FORECAST_WEIGHT]), seen.unbroken[row] >= RECOVERY
     tail[s.FORECAST_WEIGHT] = networks.forecast_weight[row]
     tail[s.VARIANCE] = networks.forecast_variance[row]
-    whole = _count_presence(recent, z) and seen.unbroken[row] >= RECOVERY
-    for c in range(len(z)):
+    whole = _count_presence(recent, seen.z[row]) and recovered
+    if whole:
+        _relation(state.covariance[slot, 1], seen.z[row], out[RELATION])
+    for c in lanes(out.shape[1]):
+        z, previous = seen.z[row, c], seen.previous[row]
+        signals.expected[c] = expected = _forecast(
+            recent, state.baseline[slot], previous, c, signals
+        )
         recent[s.FORECAST, c] = networks.forecast[row, c]
-        if recent[s.PRESENT, c] < 2 or seen.unbroken[row] < RECOVERY:
-            signals.residual[c] = math.nan
-        residual, absent = signals.residual[c], z[c] - z[c]  # 0 or NaN
-        out[FORECAST, c] = residual * weight
-        out[FAST_BIAS, c] = out[BIAS, c] = residual
-        out[ERROR, c] = abs(residual)
-        out[LEVEL, c] = out[FAST_MEAN, c] = out[MEAN, c] = out[SLOW_MEAN, c] = z[c]
+        residual = where((recent[s.PRESENT, c] >= 2) & recovered, z - expected, math.nan)
+        signals.residual[c], absent = residual, z - z  # 0 or NaN
+        step = abs(z - previous[0, c]) + (residual - residual)
+        deviation = abs(z - means[MEAN, c])
+        related = whole and state.covariance.shape[2] > 0
+
+        out[FORECAST, c], out[LEVEL, c] = residual * weight, z
         out[HIGH, c] = statistics[w.HIGH + 1, c] + absent
         out[LOW, c] = statistics[w.LOW + 1, c] + absent
-        out[STEP, c] = abs(z[c] - seen.previous[row, 0, c]) + (residual - residual)
-        out[DEVIATION, c] = abs(z[c] - state.means[slot, MEAN, c])
-        out[RELATION, c] = out[WINDOW, c] = out[DENSE, c] = math.nan
-        out[OFF_DAY, c] = out[OFF_WEEK, c] = math.nan
-        if whole:
-            out[DENSE, c] = math.sqrt(networks.dense_loss[row, c]) + absent
-            if window >= 0:
-                out[WINDOW, c] = math.sqrt(networks.window_loss[window, c]) + absent
-    if whole:
-        _relation(state.covariance[slot, 1], z, out[RELATION])
-    _average(state.means[slot], seen.age[row], out)
+        out[FAST_BIAS, c] = _average(means, FAST_BIAS, c, age, residual)
+        out[BIAS, c] = _average(means, BIAS, c, age, residual)
+        out[ERROR, c] = _average(means, ERROR, c, age, abs(residual))
+        for signal in range(FAST_MEAN, SLOW_MEAN + 1):
+            out[signal, c] = _average(means, signal, c, age, z)
+        out[STEP, c] = math.log(_average(means, STEP, c, age, step) + STILL[0])
+        out[DEVIATION, c] = math.log(_average(means, DEVIATION, c, age, deviation) + STILL[1])
+        relation = where(related, out[RELATION, c] + absent, math.nan)
+        out[RELATION, c] = _average(means, RELATION, c, age, relation)
+        out[DENSE, c] = where(whole, math.sqrt(networks.dense_loss[row, c]) + absent, math.nan)
+        out[WINDOW, c] = math.nan
+        if whole and window >= 0:
+            out[WINDOW, c] = math.sqrt(networks.window_loss[window, c]) + absent
     if state.counts[slot, s.EPISODE]:
-        _release(state.means[slot], state.envelope[slot], out[SLOW_MEAN])
-    for c in range(len(z)):
-        out[STEP, c] = math.log(out[STEP, c] + STILL[0])
-        out[DEVIATION, c] = math.log(out[DEVIATION, c] + STILL[1])
+        _release(means, state.envelope[slot], out[SLOW_MEAN])
 
 
-@loop
+@inlined
 def _forecast(
-    recent: Floats, baseline: Floats, previous: Floats, z: Floats, signals: Signals
-) -> None:
+    recent: Floats, baseline: Floats, previous: Floats, c: Lane, signals: Signals
+) -> Values:
     """The shared LSTM's forecast, corrected by a linear model that each key fits for itself."""
-    terms = signals.terms
-    for c in range(len(z)):
-        last = previous[0, c]
-        terms[0, c] = recent[s.FORECAST, c] - last
-        terms[1, c] = previous[1, c] - last
-        terms[2, c] = previous[2, c] - last
-        terms[3, c] = -last
-        expected = last
-        for term in range(s.TERMS):
-            expected += baseline[s.COEFFICIENT + term, c] * terms[term, c]
-        signals.expected[c], signals.residual[c] = expected, z[c] - expected
+    last = expected = previous[0, c]
+    terms = recent[s.FORECAST, c] - last, previous[1, c] - last, previous[2, c] - last, -last
+    for index, term in enumerate(terms):
+        signals.terms[index, c] = term
+        expected += baseline[s.COEFFICIENT + index, c] * term
+    return expected
 
 
-@loop
+@inlined
 def _count_presence(recent: Floats, z: Floats) -> bool:
     """False if a column has lately gone missing, which misleads the networks about the others."""
     whole = True
-    for c in range(len(z)):
+    for c in lanes(len(z)):
         run = recent[s.PRESENT, c]
-        run = min(run, 0) - 1 if math.isnan(z[c]) else max(run, 0) + 1
+        run = where(math.isnan(z[c]), min(run, 0) - 1, max(run, 0) + 1)
         recent[s.PRESENT, c] = clip(run, FORGIVEN)
-        whole &= not -FORGIVEN < run < 2
+        whole &= first((run > -FORGIVEN) & (run < 2), c) < 0
     return whole
 
 
-@loop
+@inlined
 def _relation(regression: Floats, z: Floats, out: Floats) -> None:
-    for c in range(len(regression)):
-        residual = z[c] - z[c]
-        for other in range(len(z)):
-            residual += np.float32(0) if math.isnan(z[other]) else regression[c, other] * z[other]
-        out[c] = residual
+    for column in range(len(regression)):
+        residual = np.float32(0)
+        for c in lanes(len(z)):
+            residual += total(where(math.isnan(z[c]), 0, regression[column, c] * z[c]))
+        out[column] = residual
 
 
-@loop
-def _average(means: Floats, age: int, out: Floats) -> None:
-    """Replace what was put in each averaged signal by its running mean."""
-    for signal in range(MEANS):
-        rate = np.float32(1 / min(MEMORIES[signal], age + 1))
-        for c in range(means.shape[1]):
-            mean = means[signal, c] + rate * (out[signal, c] - means[signal, c])
-            means[signal, c] = means[signal, c] if math.isnan(mean) else mean
-            out[signal, c] = mean
+@inlined
+def _average(means: Floats, signal: int, c: Lane, age: int, values: Values) -> Values:
+    """The signal's running mean with these values in it, and NaN where they are."""
+    before = means[signal, c]
+    mean = before + 1 / min(MEMORIES[signal], age + 1) * (values - before)
+    means[signal, c] = where(math.isnan(mean), before, mean)
+    return mean
 
 
-@loop
+@seldom
 def _release(means: Floats, envelope: Floats, out: Floats) -> None:
     """Keep the slow mean no further out than the faster one, so that it ends with the fault."""
-    for c in range(len(out)):
-        i = SLOW_MEAN * len(out) + c
-        lead = means[MEAN, c] - envelope[s.CENTRE, MEAN * len(out) + c]
-        lowest, highest = envelope[s.BOTTOM, i] + min(lead, 0), envelope[s.TOP, i] + max(lead, 0)
-        if not math.isnan(out[c]):
-            means[SLOW_MEAN, c] = out[c] = min(max(out[c], lowest), highest)
+    for c in lanes(len(out)):
+        lead = means[MEAN, c] - envelope[s.CENTRE, MEAN, c]
+        lowest = envelope[s.BOTTOM, SLOW_MEAN, c] + min(lead, 0)
+        out[c] = min(max(out[c], lowest), envelope[s.TOP, SLOW_MEAN, c] + max(lead, 0))
+        means[SLOW_MEAN, c] = where(math.isnan(out[c]), means[SLOW_MEAN, c], out[c])

@@ -85,7 +85,7 @@ class State(NamedTuple):
     lstm: Floats  # [keys, 2, hidden] the forecaster's h and c
     baseline: Floats  # [keys, BASELINE, columns]
     covariance: Floats  # [keys, 2, related, related] sums of products; regression on the others
-    envelope: Floats  # [keys, ENVELOPE, signals * columns]
+    envelope: Floats  # [keys, ENVELOPE, signals, columns]
     tail: Doubles  # [keys, TAIL]
     peaks: Floats  # [keys, BINS] histogram of the peaks of normal scores
     week: NDArray[np.int8]  # [keys, HOURS or 0, 2, columns] lowest and highest, in calendar units
@@ -93,7 +93,11 @@ class State(NamedTuple):
 
     @classmethod
     def of(cls, table: KeyTable) -> "State":
-        return cls._make(table[name] for name in cls._fields)
+        state = cls._make(table[name] for name in cls._fields)
+        *leading, size = state.envelope.shape  # stored with its last two axes as one
+        columns = state.units.shape[2]
+        envelope = state.envelope.reshape(*leading, size // max(columns, 1), columns)
+        return state._replace(envelope=envelope)
 
 
 class Shape(NamedTuple):

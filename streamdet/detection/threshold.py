@@ -10,7 +10,7 @@ import numpy as np
 
 from streamdet.detection import state as s
 from streamdet.detection.state import BINS, Doubles, Floats
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop, seldom
 
 LOWEST, BIN_WIDTH = 0.5, 0.06  # bin b starts at LOWEST * exp(b * BIN_WIDTH)
 TAIL_PEAKS = 30.0  # the fewest peaks that the tail is fitted to
@@ -22,7 +22,7 @@ FAULT = 2.0  # an episode that peaks this many times past the threshold is left 
 TROUGH = 0.6  # a peak is over when the score has fallen to this share of it
 
 
-@loop
+@inlined
 def note(tail: Doubles, score: float, share: float) -> None:
     """Count a normal reading; `share` is the part of its channels that were present."""
     tail[s.LOWEST] = min(tail[s.LOWEST], score) if tail[s.HIGHEST] else score
@@ -31,7 +31,7 @@ def note(tail: Doubles, score: float, share: float) -> None:
     tail[s.SEEN] += share
 
 
-@loop
+@seldom
 def end_block(tail: Doubles, peaks: Floats) -> None:
     """A peak counts once, when it is over. So a score that creeps up cannot drag the threshold."""
     if tail[s.PEAK] > tail[s.HIGHEST] > 0 and tail[s.LOWEST] < TROUGH * tail[s.PEAK]:
@@ -42,7 +42,7 @@ def end_block(tail: Doubles, peaks: Floats) -> None:
     tail[s.HIGHEST] = 0.0
 
 
-@loop
+@seldom
 def end_episode(tail: Doubles, peaks: Floats) -> None:
     """An episode that only just passed the threshold was likely one of the budgeted ones."""
     if tail[s.EPISODE_PEAK] < FAULT * tail[s.THRESHOLD]:
@@ -50,12 +50,12 @@ def end_episode(tail: Doubles, peaks: Floats) -> None:
     tail[s.THRESHOLD] = tail[s.PEAK] = tail[s.HIGHEST] = 0.0
 
 
-@loop
+@seldom
 def _count(peaks: Floats, score: float) -> None:
     peaks[min(int(math.log(max(score / LOWEST, 1.0)) / BIN_WIDTH), BINS - 1)] += 1
 
 
-@loop
+@seldom
 def forget(tail: Doubles, peaks: Floats, budget: float) -> None:
     """Keep about the latter half of a key's life, as ranges settle, and at most 50 budgets."""
     memory = min(max(tail[s.SEEN] / 2, 4000.0), max(50 * budget, 10_000.0))
@@ -66,7 +66,7 @@ def forget(tail: Doubles, peaks: Floats, budget: float) -> None:
     tail[s.THRESHOLD] = 0.0
 
 
-@loop
+@inlined
 def current(tail: Doubles, peaks: Floats, shared: Floats, trust: float, budget: float) -> float:
     """`shared` is the model's peaks for each reading, and came from `trust` readings."""
     if tail[s.THRESHOLD] == 0:

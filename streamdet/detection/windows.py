@@ -7,7 +7,8 @@ import numpy as np
 
 from streamdet.detection import state as s
 from streamdet.detection.state import SPANS, Doubles, Floats, Integers, Slots, State
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
+from streamdet.jit.lanes import Lane, Values, first, lanes, where
 
 Z_LIMIT = 1000.0
 NETWORK_LIMIT = 10.0  # the networks read z within this
@@ -60,37 +61,38 @@ def _observe(
         ring, age = state.ring[slot], counts[s.AGE]
         _keep_time(counts, time[row])
         seen.age[row], seen.unbroken[row] = age, counts[s.UNBROKEN]
-        for c in range(columns):
-            z = _scaled(units, c, x[row, c])
-            seen.z[row, c] = ring[age % length, c] = z
-            seen.previous[row, 0, c] = recent[s.LAST, c]
-            seen.previous[row, 1, c] = recent[s.BEFORE_LAST, c]
+        for c in lanes(columns):
+            seen.z[row, c] = _scaled(units, c, x[row, c])
+            z, last, before = seen.z[row, c], recent[s.LAST, c], recent[s.BEFORE_LAST, c]
+            ring[age % length, c], missing = z, math.isnan(z)
+            seen.previous[row, 0, c], seen.previous[row, 1, c] = last, before
             seen.previous[row, 2, c] = recent[s.MEAN, c]
-            if not math.isnan(z):
-                recent[s.BEFORE_LAST, c], recent[s.LAST, c] = recent[s.LAST, c], z
-            seen.held[row, c] = clip(recent[s.LAST, c], NETWORK_LIMIT)
-            seen.statistics[row, NOW, c] = 0 if math.isnan(z) else seen.held[row, c]
-        for span in range(len(SPANS)):
-            _summarise(recent, span, age, seen.z[row], seen.statistics[row])
+            recent[s.BEFORE_LAST, c] = where(missing, before, last)
+            recent[s.LAST, c] = last = where(missing, last, z)
+            seen.held[row, c] = held = clip(last, NETWORK_LIMIT)
+            seen.statistics[row, NOW, c] = where(missing, 0, held)
+            for span in range(len(SPANS)):
+                _summarise(recent, span, age, z, c, seen.statistics[row])
         counts[s.AGE] += 1
         counts[s.UNBROKEN] += 1
         seen.window_of[row] = -1
         if counts[s.AGE] % stride == 0 and counts[s.UNBROKEN] >= length:
             for t in range(length):
-                for c in range(columns):
+                for c in lanes(columns):
                     z = ring[(age + 1 + t) % length, c]
-                    seen.windows[windows, t, c] = z if math.isnan(z) else clip(z, NETWORK_LIMIT)
+                    seen.windows[windows, t, c] = clip(z, NETWORK_LIMIT)
             seen.window_of[row] = windows
             windows += 1
     return windows
 
 
-@loop
-def clip(value: float, limit: float) -> float:
-    return min(max(value, -limit), limit)
+@inlined
+def clip(values: Values, limit: Values) -> Values:
+    """NaN stays."""
+    return min(max(values, -limit), limit)
 
 
-@loop
+@inlined
 def _keep_time(counts: Integers, time: int) -> None:
     step, pace = time - counts[s.LAST_TIME], counts[s.PACE]
     counts[s.LAST_TIME] = time
@@ -101,37 +103,36 @@ def _keep_time(counts: Integers, time: int) -> None:
         counts[s.PACE] = max(step, pace - pace // 256)
 
 
-@loop
-def _scaled(units: Doubles, c: int, reading: float) -> float:
+@inlined
+def _scaled(units: Doubles, c: Lane, reading: Values) -> Values:
     """The subtraction is in float64, as a counter's level can be 1e9 times its changes."""
-    if math.isnan(reading):
-        return math.nan
-    if math.isnan(units[s.LEVEL, c]):
-        units[s.LEVEL, c], units[s.SCALE, c] = reading, 0.0
-    deviation = reading - units[s.LEVEL, c]
-    if units[s.SCALE, c] == 0:
-        units[s.SCALE, c] = min(abs(deviation), 1e300) / FIRST_CHANGE
-    return clip(deviation / units[s.SCALE, c], Z_LIMIT) if units[s.SCALE, c] > 0 else 0.0
+    known = ~math.isnan(reading)
+    new = known & math.isnan(units[s.LEVEL, c])
+    units[s.LEVEL, c] = level = where(new, reading, units[s.LEVEL, c])
+    deviation, scale = reading - level, units[s.SCALE, c]
+    if first(new | (known & (scale == 0)), c) >= 0:
+        guess = min(abs(deviation), 1e300) / FIRST_CHANGE
+        units[s.SCALE, c] = scale = where(new | (known & (scale == 0)), guess, scale)
+    return where(scale > 0, clip(deviation / scale, Z_LIMIT), reading - reading)
 
 
-@loop
-def _summarise(recent: Floats, span: int, age: int, z: Floats, statistics: Floats) -> None:
+@inlined
+def _summarise(recent: Floats, span: int, age: int, z: Values, c: Lane, statistics: Floats) -> None:
     """Means fade over half a span. Extremes are those of this half span and the one before."""
     half = SPANS[span] // 2
-    rate, limit = np.float32(1 / min(age + 1, half)), np.float32(STATISTICS_LIMIT)
-    mean, deviation = recent[s.MEAN + span], recent[s.DEVIATION + span]
-    high, earlier_high = recent[s.HIGH + span], recent[s.EARLIER_HIGH + span]
-    low, earlier_low = recent[s.LOW + span], recent[s.EARLIER_LOW + span]
-    turning = age % half == 0
-    for c in range(len(z)):
-        if not math.isnan(z[c]):
-            value = min(max(z[c], -limit), limit)
-            if turning:
-                earlier_high[c], earlier_low[c], high[c], low[c] = high[c], low[c], value, value
-            high[c], low[c] = max(high[c], value), min(low[c], value)
-            mean[c] += rate * (value - mean[c])
-            deviation[c] += rate * (abs(value - mean[c]) - deviation[c])
-        statistics[MEAN + span, c] = mean[c]
-        statistics[DEVIATION + span, c] = deviation[c]
-        statistics[HIGH + span, c] = max(high[c], earlier_high[c])
-        statistics[LOW + span, c] = min(low[c], earlier_low[c])
+    rate, value, known = 1 / min(age + 1, half), clip(z, STATISTICS_LIMIT), ~math.isnan(z)
+    high, earlier_high = recent[s.HIGH + span, c], recent[s.EARLIER_HIGH + span, c]
+    low, earlier_low = recent[s.LOW + span, c], recent[s.EARLIER_LOW + span, c]
+    if age % half == 0:
+        recent[s.EARLIER_HIGH + span, c] = earlier_high = where(known, high, earlier_high)
+        recent[s.EARLIER_LOW + span, c] = earlier_low = where(known, low, earlier_low)
+        high, low = where(known, value, high), where(known, value, low)
+    recent[s.HIGH + span, c] = high = max(high, value)
+    recent[s.LOW + span, c] = low = min(low, value)
+    mean, deviation = recent[s.MEAN + span, c], recent[s.DEVIATION + span, c]
+    mean += where(known, rate * (value - mean), 0)
+    deviation += where(known, rate * (abs(value - mean) - deviation), 0)
+    recent[s.MEAN + span, c] = statistics[MEAN + span, c] = mean
+    recent[s.DEVIATION + span, c] = statistics[DEVIATION + span, c] = deviation
+    statistics[HIGH + span, c] = max(high, earlier_high)
+    statistics[LOW + span, c] = min(low, earlier_low)

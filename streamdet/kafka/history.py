@@ -14,7 +14,16 @@ from streamdet.errors import InputError
 from streamdet.kafka import clients, topics
 from streamdet.kafka.reader import Offsets, Reader
 from streamdet.kafka.wire import Fetched
-from streamdet.records import SAMPLE_ROWS, Batch, Decoded, Decoder, Layout, Survey, infer_layout
+from streamdet.records import (
+    SAMPLE_ROWS,
+    Batch,
+    Decoded,
+    Decoder,
+    Layout,
+    Spans,
+    Survey,
+    infer_layout,
+)
 from streamdet.records.schemas import Wait
 
 
@@ -27,8 +36,6 @@ class Merged(NamedTuple):
 
 
 def decode(decoder: Decoder, fetched: Fetched) -> Decoded:
-    if not len(fetched):
-        return decoder.decode([])
     return decoder.decode_columns(fetched.keys, fetched.values, fetched.timestamps, fetched.offsets)
 
 
@@ -120,13 +127,11 @@ class History:
 def _merge(parts: list[tuple[int, Fetched, NDArray[np.int64]]], first: int) -> Merged:
     numbers, pieces, clocks = zip(*parts, strict=True)
     order = np.argsort(np.concatenate(clocks), kind="stable")
-    keys = [key for piece in pieces for key in piece.keys]
-    values = [value for piece in pieces for value in piece.values]
     records = Fetched(
         first + np.arange(len(order)),
         np.concatenate([piece.timestamps for piece in pieces])[order],
-        [keys[row] for row in order.tolist()],
-        [values[row] for row in order.tolist()],
+        Spans.concatenate([piece.keys for piece in pieces])[order],
+        Spans.concatenate([piece.values for piece in pieces])[order],
         first + len(order),
     )
     partition = np.repeat(numbers, [*map(len, pieces)])[order]

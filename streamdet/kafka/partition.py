@@ -64,10 +64,9 @@ class Partition:
                 return Counts()
         decoded, verdicts = self._advance(fetched, [])
         self._alerts += verdicts.alerts
-        self._dead_letters += [
-            DeadLetter(offset, fetched.keys[at], fetched.values[at], reason)
-            for at, offset, reason in decoded.rejects
-        ]
+        for at, offset, reason in decoded.rejects:
+            (key,), (value,) = fetched.keys[at : at + 1], fetched.values[at : at + 1]
+            self._dead_letters.append(DeadLetter(offset, key, value, reason))
         fates = np.bincount(verdicts.fate, minlength=len(Fate)).tolist()
         self.tally.update({fate.name.lower(): fates[fate] for fate in Fate})
         self.tally.update(vars(decoded.counts))

@@ -1,4 +1,4 @@
-"""Kafka's record batches (format 2) to columns, with no object for each record but its bytes."""
+"""Kafka's record batches (format 2) to columns, with no object for each record."""
 
 import struct
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from streamdet.errors import InputError
 from streamdet.jit import loop
+from streamdet.records import Spans
 
 # A fetch that decompresses to more than this is cut at a batch, and the rest is fetched again.
 MAX_RECORDS, MAX_BYTES = 16_384, 16 << 20
@@ -33,8 +34,8 @@ class Fetched:
 
     offsets: NDArray[np.int64]  # [records]
     timestamps: NDArray[np.int64]  # [records] ms since the epoch
-    keys: list[bytes | None]
-    values: list[bytes | None]
+    keys: Spans
+    values: Spans
     end: int  # the position after these, which transaction markers can put past the last record
     leader_epoch: int = -1
 
@@ -57,7 +58,7 @@ class Fetched:
 
     @classmethod
     def nothing(cls, end: int) -> Self:
-        return cls(np.empty(0, np.int64), np.empty(0, np.int64), [], [], end)
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64), Spans.of([]), Spans.of([]), end)
 
 
 def unpack(data: bytes, start: int, aborted: Sequence[tuple[int, int]]) -> Fetched:
@@ -95,12 +96,8 @@ def unpack(data: bytes, start: int, aborted: Sequence[tuple[int, int]]) -> Fetch
     if not _index(np.frombuffer(payload, np.uint8), np.array(batches, int).reshape(-1, 4), index):
         raise errors.CorruptRecordError(f"a record before offset {end} is malformed")
     index = index[:, np.searchsorted(index[0], start) :]
-    keys, values = _cut(payload, index[2:4]), _cut(payload, index[4:6])
+    keys, values = (Spans(payload, index[at : at + 2].T.copy()) for at in (2, 4))
     return Fetched(index[0], index[1], keys, values, end, last_epoch)
-
-
-def _cut(payload: bytes, bounds: NDArray[np.int64]) -> list[bytes | None]:
-    return [payload[a:b] if a <= b else None for a, b in zip(*bounds.tolist(), strict=True)]
 
 
 @loop

@@ -4,6 +4,7 @@ from streamdet.records.batch import Batch, Layout
 from streamdet.records.decoded import Counts, Decoded, FailureWatch, Record, Reject
 from streamdet.records.decoder import Decoder, infer_layout
 from streamdet.records.files import FileReader, open_file
+from streamdet.records.spans import Spans
 from streamdet.records.survey import SAMPLE_ROWS, Survey
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Layout",
     "Record",
     "Reject",
+    "Spans",
     "Survey",
     "infer_layout",
     "open_file",

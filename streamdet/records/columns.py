@@ -139,8 +139,8 @@ class Builder:
         for row in np.flatnonzero(times == NO_TIME).tolist():
             if column is None:
                 reason = "the record has no usable timestamp (input.time can name a field)"
-            elif not values.spell(column[row]):
+            elif not (cell := values.spell(column[row])):
                 reason = f"{name} (input.time) is missing"
             else:
-                reason = f"{name} is not a time (see input.time_format): {quote(column[row])}"
+                reason = f"{name} is not a time (see input.time_format): {quote(cell)}"
             faults.setdefault(row, reason)

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from streamdet.records.batch import NO_TIME, Batch, Layout
 from streamdet.records.columns import Builder
 from streamdet.records.decoded import Counts, Decoded, Malformed, Record, Reject, commonest
 from streamdet.records.flatten import BARE, readings_of
-from streamdet.records.limits import MAX_FIELDS, MAX_RECORD_BYTES
+from streamdet.records.limits import MAX_FIELDS
 from streamdet.records.names import listing
+from streamdet.records.parser import Parser
 from streamdet.records.register import Register
 from streamdet.records.schemas import Wait
-from streamdet.records.shapes import ABSENT, Shapes
+from streamdet.records.spans import Spans
 from streamdet.records.survey import TOPIC_DEFAULTS, Survey, survey
 from streamdet.records.times import TimeParser
 from streamdet.records.wire import Wire
@@ -31,11 +31,7 @@ _KAFKA_TIME = TimeParser("ms", "UTC")
 
 
 class Decoder:
-    """A record's result depends on that record alone.
-
-    Plain JSON objects take one msgspec call each. Any other form is parsed and flattened, and
-    all forms share what follows.
-    """
+    """A record's result depends on that record alone."""
 
     def __init__(
         self,
@@ -51,27 +47,21 @@ class Decoder:
         self._builder = Builder(settings, layout, Register.of(settings), times)
         self._measured = [settings.value_field] if settings.metric else list(layout.channels)
         self._measured = self._measured or list(layout.static)
-        self._shapes = Shapes(self._builder.fields, layout.channels, settings)
+        self._parser = Parser(self._builder.fields, self._wire, settings)
 
     def decode(self, records: Sequence[Record]) -> Decoded:
-        if not records:
-            return Decoded(Batch.empty(self._layout), [], Counts())
-        keys, payloads, timestamps, offsets = zip(*records, strict=True)
-        return self.decode_columns(keys, payloads, timestamps, offsets)
+        keys, payloads, timestamps, offsets = zip(*records, strict=True) if records else [()] * 4
+        return self.decode_columns(Spans.of(keys), Spans.of(payloads), timestamps, offsets)
 
     def decode_columns(
-        self,
-        keys: Sequence[bytes | None],
-        payloads: Sequence[bytes | None],
-        timestamps: ArrayLike,
-        offsets: ArrayLike,
+        self, keys: Spans, payloads: Spans, timestamps: ArrayLike, offsets: ArrayLike
     ) -> Decoded:
         """`decode`, for a caller that has the records' parts apart."""
-        reasons: dict[int, str] = {}
-        rows, sizes = self._parse(payloads, reasons)
+        if not len(payloads):
+            return Decoded(Batch.empty(self._layout), [], Counts())
+        columns, present, sizes, reasons = self._parser.parse(payloads)
         source = np.repeat(np.arange(len(payloads)), sizes)  # [rows] the record of each
         offsets = np.asarray(offsets, np.int64)
-        columns = {name: list(map(getter, rows)) for name, getter in self._shapes.getters.items()}
         names, key = (
             ([""], np.zeros(len(keys), np.int32)) if self._settings.key else self._keys(keys)
         )
@@ -81,55 +71,26 @@ class Decoder:
         batch, faults, masked = self._builder.build(
             columns, (names, key[source]), times[source], offsets[source]
         )
-        blank = np.isnan(batch.readings if self._layout.channels else batch.static).all(axis=1)
-        for row in np.flatnonzero(blank & (masked > 0)).tolist():
-            if all(columns[name][row] is ABSENT for name in self._measured):
+        if masked.any():
+            blank = np.isnan(batch.readings if self._layout.channels else batch.static).all(axis=1)
+            measured = np.any([present[name] for name in self._measured], axis=0)
+            for row in np.flatnonzero(blank & (masked > 0) & ~measured).tolist():
                 faults.setdefault(
                     row, f"the record has none of the fields {listing(self._measured)}"
                 )
+        tombstones = len(sizes) - np.count_nonzero(sizes) - len(reasons)
         for row in sorted(faults):
             reasons.setdefault(int(source[row]), faults[row])
         if faults:
             kept = ~np.isin(source, list(reasons))
             batch, masked = batch[kept], masked[kept]
         rejects = [Reject(at, int(offsets[at]), reasons[at]) for at in sorted(reasons)]
-        tombstones = payloads.count(None) if not sizes.all() else 0
         return Decoded(
-            batch, rejects, Counts(len(payloads), len(rejects), tombstones, int(masked.sum()))
+            batch, rejects, Counts(len(payloads), len(rejects), int(tombstones), int(masked.sum()))
         )
 
-    def _parse(
-        self, payloads: Sequence[bytes | None], reasons: dict[int, str]
-    ) -> tuple[list[Any], NDArray[np.intp]]:
-        """The rows, and how many each record gave."""
-        rows: list[Any] = []
-        sizes = np.ones(len(payloads), np.intp)
-        quick, pending = self._shapes.quick, iter(payloads)
-        if quick and max(map(len, filter(None, payloads)), default=0) > MAX_RECORD_BYTES:
-            pending = (p if p and len(p) <= MAX_RECORD_BYTES else None for p in payloads)
-        fields, place = self._builder.fields, 0
-        while place < len(payloads):
-            if quick:
-                before = len(rows)
-                try:
-                    rows.extend(map(quick, pending))  # keeps what it decoded before a failure
-                    break
-                except (ValueError, TypeError, RecursionError):
-                    place += len(rows) - before
-            readings = []
-            if (payload := payloads[place]) is not None:
-                try:
-                    readings = readings_of(self._wire.value(payload), self._settings)
-                except Malformed as error:
-                    reasons[place] = str(error)
-            for reading in readings:
-                rows.append(self._shapes.row(*map(reading.get, fields, repeat(ABSENT))))
-            sizes[place] = len(readings)
-            place += 1
-        return rows, sizes
-
-    def _keys(self, keys: Sequence[bytes | None]) -> tuple[list[str], NDArray[np.int32]]:
-        raw, index = values.distinct(keys)
+    def _keys(self, keys: Spans) -> tuple[list[str], NDArray[np.int32]]:
+        raw, index = keys.condensed()
         names, merged = values.distinct(list(map(self._wire.key, raw)))
         return names, merged[index]
 

@@ -21,6 +21,7 @@ from streamdet.records.decoder import Decoder, sample_fields
 from streamdet.records.limits import MAX_RECORD_BYTES
 from streamdet.records.names import match
 from streamdet.records.register import Register
+from streamdet.records.spans import Spans
 from streamdet.records.streams import Stream, blaming, display_name, open_stream
 from streamdet.records.survey import SAMPLE_ROWS, find_time, survey
 from streamdet.records.tables import Table, open_table
@@ -150,8 +151,8 @@ class FileReader:
     def _from_lines(self, stream: Stream, chunks: Iterator[_Lines]) -> Iterator[Decoded]:
         decoder = Decoder(self._settings, self.layout, times=self._times)
         for numbers, lines in chunks:
-            places = np.arange(len(lines))
-            decoded = decoder.decode_columns([None] * len(lines), lines, places, places)
+            places, no_keys = np.arange(len(lines)), Spans.of([None] * len(lines))
+            decoded = decoder.decode_columns(no_keys, Spans.of(lines), places, places)
             # Each reading is a row, and so is each rejected line.
             line = decoded.batch.offset
             failed = np.array([reject.position for reject in decoded.rejects], np.int64)

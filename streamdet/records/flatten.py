@@ -15,6 +15,9 @@ _PLAIN = frozenset({float, int, str, bool, type(None)})
 
 
 def readings_of(record: Any, settings: InputConfig) -> list[Reading]:
+    flat = type(record) is dict and _PLAIN.issuperset(map(type, record.values()))
+    if flat and not settings.value and len(record) <= limits.MAX_FIELDS:
+        return [record]
     shared: Reading = {}
     items = [record]
     if type(record) is dict and settings.readings:

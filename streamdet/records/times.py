@@ -64,6 +64,8 @@ class TimeParser:
         if isinstance(column, pl.Series):
             if column.dtype in (pl.Datetime, pl.Date):
                 return self._instants(column)
+        elif not self._explicit and isinstance(column, np.ndarray):
+            return self.epochs(column)
         elif not self._explicit and set(map(type, column)) <= {int}:
             with suppress(OverflowError):
                 return self.epochs(np.frombuffer(array.array("q", column), np.int64))

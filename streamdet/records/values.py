@@ -20,7 +20,7 @@ from streamdet.records.batch import word_code
 from streamdet.records.decoded import quote
 from streamdet.records.limits import WORD_BYTES
 
-Column = Sequence[Any] | pl.Series
+Column = Sequence[Any] | pl.Series | NDArray[np.float64]
 Decimal = Literal["auto", "point", "comma"]
 
 # How spreadsheets, historians and home automation write that there is no reading.
@@ -46,7 +46,7 @@ def spell(value: Any) -> str | None:
     if isinstance(value, float):
         if value != value:
             return None
-        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else repr(value)
+        return str(int(value)) if value.is_integer() and abs(value) < 2**53 else str(value)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -55,6 +55,8 @@ def text(column: Column) -> pl.Series:
         if column.dtype.is_float() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
             return text(column.to_list())
         return column.cast(pl.String)
+    if isinstance(column, np.ndarray):
+        return text(column.tolist())
     if not set(map(type, column)) <= {str}:
         column = list(map(spell, column))
     return pl.Series(column, dtype=pl.String)
@@ -67,6 +69,8 @@ def is_missing(cells: pl.Series) -> pl.Series:
 def numbers(column: Column, decimal: Decimal) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
     """The values, NaN where missing, and the rows that hold something other than a number."""
     nowhere = np.empty(0, np.intp)
+    if isinstance(column, np.ndarray):
+        return column, nowhere
     if isinstance(column, pl.Series):
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             return column.cast(pl.Float64).to_numpy(), nowhere
@@ -129,6 +133,10 @@ def distinct(values: Sequence[_T]) -> tuple[list[_T], NDArray[np.int32]]:
 
 def labels(column: Column) -> tuple[list[str], NDArray[np.int32]]:
     """Distinct texts without outer spaces, "" where missing, and each row's index among them."""
+    if isinstance(column, np.ndarray):
+        unique, among = np.unique(column, return_inverse=True)
+        names, index = labels(unique.tolist())
+        return names, index[among]
     if isinstance(column, pl.Series):
         column = text(column).to_list()
     elif not set(map(type, column)) <= {str}:  # True and 1 are one key to a dict

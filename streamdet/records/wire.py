@@ -37,6 +37,12 @@ class Wire:
                 return data.decode()
             raise
 
+    def header(self, data: bytes) -> int | None:
+        """How many bytes precede the JSON of a readable record. None if it is Avro."""
+        if data[:1] != b"\0":
+            return 0
+        return _HEADER if self._schemas.writer(int.from_bytes(data[1:_HEADER])) is JSON else None
+
     def key(self, data: bytes | None) -> str:
         """A Kafka key as text. Bytes that are not UTF-8 are escaped, so keys stay apart."""
         data = data or b""

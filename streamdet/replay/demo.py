@@ -11,7 +11,7 @@ from streamdet.detection.alerts import Alert
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
 from streamdet.models.model import Model
-from streamdet.records import Batch, Decoder
+from streamdet.records import Batch, Decoder, Spans
 from streamdet.replay.encoding import KEY, TIME, to_frame, to_json
 from streamdet.replay.scenario import Injection, Scenario
 
@@ -74,6 +74,6 @@ def match_alerts(
 def _through_json(scenario: Scenario) -> Iterator[Batch]:
     decoder = Decoder(_FIELDS, scenario.layout)
     for batch in scenario.batches():
-        records = to_json(to_frame(batch, scenario.layout, _FIELDS)[0])
-        keys = [None] * len(batch)
+        records = Spans.of(to_json(to_frame(batch, scenario.layout, _FIELDS)[0]))
+        keys = Spans.of([None] * len(batch))
         yield decoder.decode_columns(keys, records, batch.time // 10**6, batch.offset).batch

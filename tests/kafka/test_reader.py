@@ -101,7 +101,7 @@ def test_reading_deleted_records_raises_and_never_skips_silently(rig):
 def test_damaged_batches_are_refused():
     record = bytes([14, 0, 0, 0, 1, 2]) + b"x\0"
     good = stream.record_batch(record, 1)
-    assert wire.unpack(good + good[:-1], 0, []).values == [b"x"]
+    assert [*wire.unpack(good + good[:-1], 0, []).values] == [b"x"]
     with pytest.raises(errors.CorruptRecordError, match="checksum"):
         wire.unpack(good[:-2] + b"y\0", 0, [])
     for body, count in (record, 2), (b"\xff" * 12, 1), (struct.pack("6B", 14, 0, 0, 0, 1, 120), 1):

@@ -23,9 +23,20 @@ def records(*values, key=b"k"):
 
 def decode(*values, layout=AB, **chosen):
     config, given_records = InputConfig(**chosen), records(*values)
-    return Decoder(config, layout or infer_layout(config, given_records).layout).decode(
-        given_records
-    )
+    decoder = Decoder(config, layout or infer_layout(config, given_records).layout)
+    parsed, stencilled = decoder.decode(given_records), decoder.decode(given_records)
+    np.testing.assert_equal(outcome([stencilled]), outcome([parsed]))
+    assert stencilled.counts == parsed.counts
+    return stencilled
+
+
+def outcome(results):
+    rows = [
+        (b.offset[row], b.names[b.key[row]], b.time[row], [*b.readings[row], *b.static[row]])
+        for b in (result.batch for result in results)
+        for row in range(len(b))
+    ]
+    return rows, [reject[1:] for result in results for reject in result.rejects]
 
 
 def test_missing_values_are_masked_and_counted():
@@ -228,15 +239,7 @@ GOOD = st.fixed_dictionaries({"id": VALUE, "t": st.integers(0, 2**62), "a": VALU
 def test_a_record_reads_the_same_whatever_is_decoded_with_it(values, decimal):
     layout = Layout(("a", "b"), categorical=frozenset("b"))
     decoder = Decoder(InputConfig(key="id", time="t", decimal=decimal), layout)
-
-    def outcome(batches):
-        results = list(map(decoder.decode, batches))
-        rows = [
-            (b.offset[row], b.names[b.key[row]], b.time[row], b.readings[row].tolist())
-            for b in (result.batch for result in results)
-            for row in range(len(b))
-        ]
-        return rows, [reject[1:] for result in results for reject in result.rejects]
-
     together = records(*values)
-    np.testing.assert_equal(outcome([together]), outcome([[record] for record in together]))
+    expected = outcome([decoder.decode(together)])
+    np.testing.assert_equal(outcome([decoder.decode(together)]), expected)
+    np.testing.assert_equal(outcome([decoder.decode([record]) for record in together]), expected)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.jit import inlined
 from streamdet.models.executor import Floats
 from streamdet.models.kernels.cpu.codegen import DEPTH, LANES, ROWS
 from streamdet.models.kernels.cpu.matrices import blank, linear, padded, whole
@@ -18,7 +19,6 @@ from streamdet.models.kernels.cpu.simd import (
     at_least,
     at_most,
     fma,
-    inlined,
     load,
     store,
     zeros,

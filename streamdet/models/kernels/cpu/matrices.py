@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from streamdet.jit import inlined
 from streamdet.models.executor import Floats
 from streamdet.models.kernels.cpu.codegen import LANES
 from streamdet.models.kernels.cpu.simd import (
     accumulate,
     at_least,
     fma,
-    inlined,
     load,
     store,
     total,

@@ -4,16 +4,12 @@
 LLVM does not find register blocking by itself, so these primitives spell it out. A tile is `LANES`
 columns wide. A tile of one row, or a number, broadcasts against a taller tile. Arrays have two
 axes, the last one contiguous, and no index is checked.
-
-numba's cache notices changes only to a kernel's own file: after editing another one in this
-folder, delete `__pycache__`.
 """
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -35,16 +31,6 @@ from streamdet.models.kernels.cpu.codegen import (
 Tile = Any  # exists only inside compiled code
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
-
-
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def inlined(function: _F) -> _F:
-    """Compile part of a `loop` into it: a call would copy every array's shape and strides."""
-    options: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "_nrt": False}
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(_F, numba.njit(**options)(function))
 
 
 def _tallest(*operands: Any) -> TileType | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
 from streamdet.models.executor import Floats, Network
 from streamdet.models.kernels.cpu.codegen import DEPTH, LANES
 from streamdet.models.kernels.cpu.lstm import (
@@ -30,7 +30,7 @@ from streamdet.models.kernels.cpu.matrices import (
     summarise,
     whole,
 )
-from streamdet.models.kernels.cpu.simd import accumulate, copy_row, fma, inlined, load, store, zeros
+from streamdet.models.kernels.cpu.simd import accumulate, copy_row, fma, load, store, zeros
 from streamdet.models.kernels.passes import scoring_masks
 
 
