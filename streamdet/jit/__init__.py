@@ -12,6 +12,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Without numba's reference counting, passing a tuple of arrays costs no atomic operations.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PART_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
 
 def loop(function: _F) -> _F:
@@ -24,12 +25,12 @@ def loop(function: _F) -> _F:
 
 def inlined(function: _F) -> _F:
     """Compile part of a `loop` into it: a call would copy every array's shape and strides."""
-    return cast(_F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_F, numba.njit(forceinline=True, **_PART_OPTIONS)(function))
 
 
 def seldom(function: _F) -> _F:
     """Compile a part of a `loop` that runs too rarely to be worth inlining."""
-    return cast(_F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(_F, numba.njit(**_PART_OPTIONS)(function))
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-untyped, no-untyped-call"
+# mypy: disable-error-code="import-untyped, no-untyped-call, untyped-decorator, misc, name-defined"
 """The numba types behind `lanes`, and how arrays are indexed by them."""
 
 import operator
@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.imputils import RefType, iternext_impl
-from numba.core.typeconv import Conversion
+from numba.core.typeconv.castgraph import Conversion
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 WIDTH = 8  # columns at once

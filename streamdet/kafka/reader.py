@@ -23,6 +23,7 @@ class Reader:
         self.topic = topic
         self._consumer = clients.consumer(kafka, group_instance_id=None, **settings)
         self._following: set[int] = set()
+        self._ahead: dict[int, Fetched] = {}
         workarounds.fetch_whole(self._consumer)
 
     def __enter__(self) -> Self:
@@ -33,15 +34,20 @@ class Reader:
 
     def follow(self, partition: int, offset: int) -> None:
         self._following.add(partition)
+        self._ahead.pop(partition, None)
         self._consumer.assign(self._places(self._following))
         self._consumer.seek(TopicPartition(self.topic, partition), offset)
 
     def drop(self, partition: int) -> None:
         self._following.discard(partition)
+        self._ahead.pop(partition, None)
         self._consumer.assign(self._places(self._following))
 
     def poll(self, seconds: float) -> dict[int, Fetched]:
         """What has come for the followed partitions, waiting at most this long for any."""
+        if self._ahead:
+            ahead, self._ahead = self._ahead, {}
+            return ahead
         if not self._following:
             time.sleep(seconds)
             return {}
@@ -49,8 +55,10 @@ class Reader:
             fetched = self._consumer.poll(seconds * 1000, max_records=len(self._following) + 1)
         return {place.partition: only for place, (only,) in fetched.items()}
 
-    def prefetch(self) -> None:
-        workarounds.prefetch(self._consumer)
+    def look_ahead(self, seconds: float) -> bool:
+        """Poll now, and keep what comes for the next `poll`. Returns whether anything has."""
+        self._ahead = self.poll(seconds)
+        return bool(self._ahead)
 
     def read(self, partition: int, start: int, stop: int) -> Iterator[Fetched]:
         """The records from one position up to another, waiting out open transactions.

@@ -203,8 +203,3 @@ class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]
 def fetch_whole(consumer: KafkaConsumer) -> None:
     """Make `poll` return `Fetched` items in place of records."""
     consumer._fetcher.PartitionRecords = _WholeFetch
-
-
-def prefetch(consumer: KafkaConsumer) -> None:
-    """Stock `poll` asks for more only at the next call, so fetching would not overlap work."""
-    consumer._fetcher.send_fetches()

@@ -53,7 +53,7 @@ class Worker:
         self._loaders = threading.Semaphore(4)
         self._suspicion = checks.Suspicion()
         self._chores_at = 0.0
-        self._threads = keep(ThreadPoolExecutor(min(os.cpu_count() or 1, 8)))
+        self._threads = keep(ThreadPoolExecutor(int(os.environ.get("TH",2))))
         self._transactions = keep(Transactions(kafka, writer))
         self._reader = keep(Reader(kafka, kafka.input_topic))
         self._saver = keep(Saver(kafka))
@@ -91,8 +91,10 @@ class Worker:
         if sum(map(len, fetched.values())) < BACKLOG:
             counts = [*map(Partition.step, partitions, fetched.values())]
         else:
-            self._reader.prefetch()
-            counts = [*self._threads.map(Partition.step, partitions, fetched.values())]
+            steps = [self._threads.submit(one.step, fetched[one.number]) for one in partitions]
+            while not (steps[-1].done() or self._reader.look_ahead(BUSY_POLL)):
+                pass
+            counts = [step.result() for step in steps]
         if self._suspicion.raised_by(sum(counts, Counts())):
             with self.group.history() as history:
                 checks.check_newest(history, self.group.model.layout)

@@ -100,11 +100,11 @@ class Parser:
 
 
 def _column(cells: Cells, field: int) -> Column:
-    numbers, token = cells.numbers[field], cells.token[field]
+    numbers, token = cells.numbers[field, :], cells.token[field, :]
     others = token >= 0
     if not others.any():
         return numbers
     column = cells.values[token.clip(0)]
     if not others.all():
         column[~others] = numbers[~others]
-    return [*column.tolist()]  # type: ignore[no-any-return]
+    return [*column.tolist()]
