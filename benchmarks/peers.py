@@ -73,7 +73,7 @@ def _names(rig: Rig) -> list[str]:
 def main() -> None:
     cores = os.cpu_count()
     parser = load.parser(__doc__)
-    parser.add_argument("--records", type=int, default=3_000_000)
+    parser.add_argument("--records", type=int, default=6_000_000)
     parser.add_argument("--processes", type=int, nargs="+", default=[cores, 2 * cores])
     parser.add_argument("--quix-python", default=sys.executable, help="one with quixstreams")
     options = parser.parse_args()

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from streamdet.detection.alerts import Blame
-from streamdet.detection.pipeline import Pipeline, Round
+from streamdet.detection.pipeline import Outcome, Pipeline
 from streamdet.records.batch import Batch, word_code
 
 MOST_BLAMED = 5
@@ -14,18 +14,18 @@ SMALLEST_SHARE = 0.05
 
 
 def blame(
-    pipeline: Pipeline, part: Round, index: int, batch: Batch, named: Collection[str] = ()
+    pipeline: Pipeline, outcome: Outcome, row: int, batch: Batch, named: Collection[str] = ()
 ) -> list[Blame]:
     """The fields with most of a row's score, or the `named` ones; the largest share first."""
-    channels, static, row = pipeline.channels, pipeline.static, part.rows[index]
+    channels, static, (judged, odd) = pipeline.channels, pipeline.static, outcome
     names = [*channels.fields, *static.fields]
     observed = [*batch.readings[row], *batch.static[row]]
-    expected = [*channels.decode(part.judged.normal[index, None])[0]]
-    power = [*np.bincount(channels.field, part.judged.blame[index], len(channels.fields))]
-    if part.static:
-        expected += [*static.decode(part.static.expected[index, None])[0]]
-        errors = np.bincount(static.field, np.nan_to_num(part.static.errors[index]))
-        power += [*errors / (errors.sum() or 1) * float(part.static.ratio[index]) ** 4]
+    expected = [*channels.decode(judged.normal[row, None])[0]]
+    power = [*np.bincount(channels.field, judged.blame[row], len(channels.fields))]
+    if odd:
+        expected += [*static.decode(odd.expected[row, None])[0]]
+        errors = np.bincount(static.field, np.nan_to_num(odd.errors[row]))
+        power += [*errors / (errors.sum() or 1) * float(odd.ratio[row]) ** 4]
     shares = np.array(power) / (sum(power) or 1)
     order = np.argsort(-shares, kind="stable").tolist()
     chosen = [i for i in order if names[i] in named] or [

@@ -19,7 +19,7 @@ LARGEST = 127
 
 
 @inlined
-def consult(state: State, slot: int, time: int, x: Doubles, out: Floats) -> None:
+def consult(state: State, slot: int, time: int, x: Doubles, scales: Doubles, out: Floats) -> None:
     """Set the signals that say how far outside its hour's range each reading is."""
     counts, units, hour = state.counts[slot], state.units[slot], state.hour[slot]
     quarter, earlier = time // QUARTER, counts[s.QUARTER]
@@ -31,7 +31,7 @@ def consult(state: State, slot: int, time: int, x: Doubles, out: Floats) -> None
         _look_up(state, slot, quarter)
         counts[s.QUARTER] = quarter
     for c in lanes(len(x)):
-        unit, scale = units[s.CALENDAR_UNIT, c], units[s.SCALE, c]
+        unit, scale = units[s.CALENDAR_UNIT, c], scales[c]
         cells = (x[c] - units[s.CALENDAR_ORIGIN, c]) / unit
         for cycle in range(2):
             low, high = hour[2 * cycle, c], hour[2 * cycle + 1, c]
@@ -93,13 +93,13 @@ def discard(state: State, slot: int) -> None:
 
 
 @seldom
-def is_scheduled(state: State, slot: int) -> bool:
+def is_scheduled(state: State, slot: int, readings: Floats, scales: Doubles) -> bool:
     """Whether the key is leaving its level as it did at this hour on an earlier day, for hours."""
     units, week, now = state.units[slot], state.week[slot], state.counts[slot, s.QUARTER] // 4
     for c in range(week.shape[2] if len(week) else 0):
-        unit = units[s.CALENDAR_UNIT, c] / units[s.SCALE, c]
-        origin = (units[s.CALENDAR_ORIGIN, c] - units[s.LEVEL, c]) / units[s.SCALE, c]
-        z = state.recent[slot, s.LAST, c]
+        unit = units[s.CALENDAR_UNIT, c] / scales[c]
+        origin = (units[s.CALENDAR_ORIGIN, c] - units[s.LEVEL, c]) / scales[c]
+        z = readings[c]
         side = 1 if z > 0 else 0
         for days in range(1, 8):
             before, after = week[(now - 24 * days - 1) % HOURS], week[(now - 24 * days + 1) % HOURS]

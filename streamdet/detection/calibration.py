@@ -1,7 +1,5 @@
 """What a new key starts from: found by running the fitted networks over the training sample."""
 
-from typing import NamedTuple
-
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +9,7 @@ from streamdet.detection import state as s
 from streamdet.detection import threshold
 from streamdet.detection.calendar import DAY
 from streamdet.detection.envelope import BLOCK
+from streamdet.detection.judge import Judged
 from streamdet.detection.keytable import KeyTable
 from streamdet.detection.pipeline import Pipeline
 from streamdet.detection.policy import Rulebook
@@ -26,11 +25,6 @@ FAULT_RARITY = 30_000  # readings: calibration takes for a fault what is far pas
 YOUTH_MARGIN = 1.5
 GENERIC_READINGS = 4000.0  # what the built-in tail counts for beside the calibration rows
 MOST_VALUES = 2_000_000  # rows times columns
-
-
-class _Run(NamedTuple):
-    score: Floats
-    anomalous: NDArray[np.bool_]
 
 
 def uncalibrated() -> Arrays:
@@ -103,16 +97,12 @@ def _with(model: Model, **tables: NDArray[np.generic]) -> Model:
     return Model(model.facts, model.networks, model.tables | tables)
 
 
-def _run(model: Model, config: Config, batch: Batch) -> _Run:
+def _run(model: Model, config: Config, batch: Batch) -> Judged:
     table = KeyTable(len(batch.names))
-    table.add("policy", (), np.int32)
     pipeline = Pipeline(model, config.model, table)
     s.add_state(table, pipeline.shape)
     policies = Rulebook(config, model, pipeline.channels).policies
-    run = _Run(np.empty(len(batch), np.float32), np.empty(len(batch), np.bool_))
-    for part in pipeline.run(batch, table.assign(batch)[0], policies, armed=False):
-        run.score[part.rows], run.anomalous[part.rows] = part.judged.score, part.judged.anomalous
-    return run
+    return pipeline.run(batch, table.assign(batch)[0], policies, armed=False).judged
 
 
 def _youth_threshold(

@@ -1,6 +1,7 @@
 """Fields to the numeric columns that the networks see: words become one-hot columns."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,17 +43,18 @@ class Columns:
         """[rows, columns] to [rows, fields], taking the likeliest known word."""
         if not self._codes:
             return columns
-        values = columns[:, self.first]
+        values = self.firsts(columns)
         for index, codes in self._codes.items():
             if len(codes) > 1:
                 likeliest = codes[columns[:, self.field == index][:, :-1].argmax(axis=1)]
                 values[:, index] = np.where(np.isnan(values[:, index]), np.nan, likeliest)
         return values
 
-    @property
-    def first(self) -> NDArray[np.intp]:
-        """[fields] each field's first column."""
-        return np.searchsorted(self.field, np.arange(len(self.fields)))
+    def firsts(self, columns: NDArray[Any]) -> NDArray[Any]:
+        """[rows, columns] to [rows, fields], taking each field's first column."""
+        if not self._codes:
+            return columns
+        return columns.take(np.searchsorted(self.field, np.arange(len(self.fields))), axis=1)
 
 
 def learn_vocabulary(layout: Layout, batch: Batch) -> dict[str, list[str]]:

@@ -1,6 +1,7 @@
 """The Detector: records in, verdicts and alerts out. It does no I/O and reads no clock."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import assert_never
 
@@ -17,7 +18,7 @@ from streamdet.detection.controls import Arm, Control, Evict, Flush, Reload, Swi
 from streamdet.detection.incidents import Incidents
 from streamdet.detection.keytable import NO_SLOT, KeyTable
 from streamdet.detection.order import Order, Ordered
-from streamdet.detection.pipeline import Pipeline, Round
+from streamdet.detection.pipeline import Outcome, Pipeline
 from streamdet.detection.policy import Rulebook
 from streamdet.detection.silence import Silence
 from streamdet.detection.state import Slots
@@ -57,7 +58,6 @@ class Detector:
     ) -> None:
         self.model, self.config, self.armed = model, config, armed
         self.table = KeyTable(config.keys.limit)
-        self.table.add("policy", (), np.int32)
         self.table.add("heard", (), np.int64, NO_TIME)  # the key's latest event time
         self._offered: dict[str, Model] = {}
         self._order = Order(self.table, config.input, model.layout)
@@ -142,40 +142,39 @@ class Detector:
         return [*parts, self._judge(batch, slots)]
 
     def _judge(self, batch: Batch, slots: Slots) -> Verdicts:
-        verdicts, channels = Verdicts.unjudged(batch, Fate.WARMING_UP), self._pipeline.channels
-        alerts: dict[int, Alert] = {}
-        for part in self._pipeline.run(batch, slots, self._rulebook.policies, self.armed):
-            rows, judged = part.rows, part.judged
-            for index in np.flatnonzero(judged.event).tolist():
-                alerts[rows[index]] = self._alert(part, index, batch, slots)
-            if self.armed:
-                verdicts.score[rows], verdicts.threshold[rows] = judged.score, judged.threshold
-                verdicts.anomalous[rows] = judged.anomalous
-                verdicts.opened[rows] = judged.event == episodes.OPEN
-                verdicts.expected[rows] = channels.decode(judged.expected)
-                verdicts.spread[rows] = judged.spread[:, channels.first]
-        warming = np.isnan(verdicts.score)
-        verdicts.fate[~warming] = Fate.JUDGED
-        verdicts.expected[warming] = verdicts.spread[warming] = np.nan
-        verdicts.alerts = [alerts[row] for row in sorted(alerts)]
-        return verdicts
+        outcome = self._pipeline.run(batch, slots, self._rulebook.policies, self.armed)
+        judged, channels = outcome.judged, self._pipeline.channels
+        events = np.flatnonzero(judged.event).tolist()
+        alerts = [self._alert(outcome, row, batch, slots) for row in events]
+        if not self.armed:
+            return replace(Verdicts.unjudged(batch, Fate.WARMING_UP), alerts=alerts)
+        return Verdicts(
+            batch,
+            np.where(np.isnan(judged.score), np.uint8(Fate.WARMING_UP), np.uint8(Fate.JUDGED)),
+            judged.score,
+            judged.threshold,
+            judged.anomalous,
+            judged.event == episodes.OPEN,
+            channels.decode(judged.expected),
+            channels.firsts(judged.spread),
+            alerts,
+        )
 
-    def _alert(self, part: Round, index: int, batch: Batch, slots: Slots) -> Alert:
-        row, judged = part.rows[index], part.judged
-        key = self.table.name(slots[row])
+    def _alert(self, outcome: Outcome, row: int, batch: Batch, slots: Slots) -> Alert:
+        key, judged = self.table.name(slots[row]), outcome.judged
         opening = self._incidents.open.get((key, "anomaly"))
         named = [channel.name for channel in opening.channels] if opening else []
         return self._incidents.raise_alert(
             key,
             "anomaly",
-            _STATUS[judged.event[index]],
+            _STATUS[judged.event[row]],
             time=int(batch.time[row]),
             offset=int(batch.offset[row]),
             model=self.model.id,
-            score=judged.score[index],
-            threshold=judged.threshold[index],
-            uncertainty=np.sqrt(part.variance[index]),
-            channels=blame(self._pipeline, part, index, batch, named),
+            score=judged.score[row],
+            threshold=judged.threshold[row],
+            uncertainty=np.sqrt(judged.variance[row]),
+            channels=blame(self._pipeline, outcome, row, batch, named),
         )
 
     def _obey(self, control: Control) -> list[Verdicts]:

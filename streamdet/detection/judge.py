@@ -16,7 +16,7 @@ from streamdet.detection.signals import Networks, Signals
 from streamdet.detection.state import Doubles, Floats, Integers, Slots, State
 from streamdet.detection.windows import Observed
 from streamdet.jit import inlined, loop
-from streamdet.jit.lanes import lanes, total, where
+from streamdet.jit.lanes import lanes, prefetch, total, where
 
 SETTLING = 32  # readings until a key's signals mean something
 WARM_UP = 96  # readings until it is judged
@@ -35,88 +35,95 @@ class Shared(NamedTuple):
 
 
 class Rows(NamedTuple):
+    """Those of one round."""
+
     slots: Slots
     time: Integers
     x: Doubles  # [rows, columns] sensor units
-    oddness: Floats  # [rows] the ratio of the static fields; 0 if there are none
-    policy: Slots  # [rows] index into the policies
+    place: Integers  # [rows] in the batch
 
 
 class Judged(NamedTuple):
-    score: Floats  # [rows] NaN while the key warms up
+    """The rows of a whole batch."""
+
+    oddness: Floats  # [rows] given: the ratio of the static fields, or 0 if there are none
+    score: Floats  # [rows] NaN while the key warms up, as are the next three
     threshold: Floats
+    expected: Doubles  # [rows, columns] sensor units
+    spread: Floats  # [rows, columns] sensor units
     variance: Floats  # [rows] of the forecast, over the Monte Carlo passes
     anomalous: NDArray[np.bool_]
     event: NDArray[np.uint8]  # [rows] OPEN, RESOLVED, ACCEPTED or 0
-    expected: Doubles  # [rows, columns] sensor units
-    spread: Floats  # [rows, columns] sensor units
     blame: Doubles  # [rows, columns] set at events only: each column's part in the score
     normal: Doubles  # [rows, columns] set at events only: what the strongest signal expected
 
+    @classmethod
+    def blank(cls, oddness: Floats, columns: int) -> "Judged":
+        rows = len(oddness)
+        return cls(
+            oddness,
+            np.full(rows, np.nan, np.float32),
+            np.full(rows, np.nan, np.float32),
+            np.empty((rows, columns)),
+            np.empty((rows, columns), np.float32),
+            np.empty(rows, np.float32),
+            np.zeros(rows, np.bool_),
+            np.zeros(rows, np.uint8),
+            np.empty((rows, columns)),
+            np.empty((rows, columns)),
+        )
 
-class _Scratch(NamedTuple):
+
+class Scratch(NamedTuple):
     signals: Signals
     ratios: Floats  # [signals, columns]
     peak: Floats  # [columns] each column's largest ratio
     matrix: Doubles
 
-
-def judge(
-    state: State, shared: Shared, policies: Policies, rows: Rows, seen: Observed, networks: Networks
-) -> Judged:
-    count, columns = rows.x.shape
-    judged = Judged(
-        np.full(count, np.nan, np.float32),
-        np.full(count, np.nan, np.float32),
-        np.empty(count, np.float32),
-        np.zeros(count, np.bool_),
-        np.zeros(count, np.uint8),
-        np.empty((count, columns)),
-        np.empty((count, columns), np.float32),
-        np.empty((count, columns)),
-        np.empty((count, columns)),
-    )
-    side = max(state.covariance.shape[2], s.TERMS)
-    scratch = _Scratch(
-        Signals.blank(columns),
-        np.empty((g.COUNT, columns), np.float32),
-        np.empty(columns, np.float32),
-        np.empty((side, side)),
-    )
-    _judge(state, shared, policies, rows, seen, networks, scratch, judged)
-    return judged
+    @classmethod
+    def blank(cls, columns: int) -> "Scratch":
+        ratios, peak = np.empty((g.COUNT, columns), np.float32), np.empty(columns, np.float32)
+        side = max(min(columns, s.MAX_RELATED), s.TERMS)
+        return cls(Signals.blank(columns), ratios, peak, np.empty((side, side)))
 
 
 @loop
-def _judge(
+def judge(
     state: State,
     shared: Shared,
     policies: Policies,
     rows: Rows,
     seen: Observed,
     networks: Networks,
-    scratch: _Scratch,
+    scratch: Scratch,
     out: Judged,
-) -> None:
+) -> bool:
+    """Returns whether any of the keys is to begin anew."""
     signals, columns, dated = scratch.signals, rows.x.shape[1], state.week.shape[1] > 0
+    cold = 4 * len(state.counts) > len(rows.slots)  # few rows find their key's state in a cache
+    renewing = False
     for row, slot in enumerate(rows.slots):
         counts, units, age = state.counts[slot], state.units[slot], seen.age[row]
-        policy = policies.settings[rows.policy[row]]
+        place = rows.place[row]
+        if cold and row + 1 < len(rows.slots):
+            _prefetch(state, rows.slots[row + 1])
 
         # 1. Signals
-        out.variance[row] = state.tail[slot, s.VARIANCE]
+        out.variance[place] = state.tail[slot, s.VARIANCE]
         g.compute(state, slot, row, seen, networks, signals)
         if dated:
-            calendar.consult(state, slot, rows.time[row], rows.x[row], signals.values)
-        for c in lanes(columns):
-            out.expected[row, c] = units[s.LEVEL, c] + signals.expected[c] * units[s.SCALE, c]
-            out.spread[row, c] = state.baseline[slot, s.NOISE, c] * units[s.SCALE, c]
+            time, scales = rows.time[row], seen.scale[row]
+            calendar.consult(state, slot, time, rows.x[row], scales, signals.values)
 
         # 2. Verdict
         normal = counts[s.RENEW] == 0
         if normal and (age >= WARM_UP or columns == 0):
             envelope.ratios(state.envelope[slot], signals.values, scratch.ratios)
             normal = _decide(state, shared, policies, rows, seen, scratch, out, row)
+        for c in lanes(columns):
+            scale = where(math.isnan(out.score[place]), math.nan, seen.scale[row, c])
+            out.expected[place, c] = units[s.LEVEL, c] + signals.expected[c] * scale
+            out.spread[place, c] = state.baseline[slot, s.NOISE, c] * scale
 
         # 3. Learning
         if dated:
@@ -126,7 +133,20 @@ def _judge(
             if age >= SETTLING:
                 envelope.note(state.envelope[slot], signals.values)
                 counts[s.BLOCK] += 1
-        _refit(state, slot, shared, policy, age, scratch.matrix)
+        _refit(state, slot, shared, policies.settings[state.policy[slot]], age, scratch.matrix)
+        renewing |= counts[s.RENEW] > 0
+    return renewing
+
+
+@inlined
+def _prefetch(state: State, slot: int) -> None:
+    prefetch(state.counts[slot])
+    prefetch(state.units[slot])
+    prefetch(state.tail[slot])
+    for floats in state.recent, state.means, state.baseline, state.hour:
+        prefetch(floats[slot])
+    prefetch(state.covariance[slot])
+    prefetch(state.envelope[slot])
 
 
 @inlined
@@ -136,21 +156,23 @@ def _decide(
     policies: Policies,
     rows: Rows,
     seen: Observed,
-    scratch: _Scratch,
+    scratch: Scratch,
     out: Judged,
     row: int,
 ) -> bool:
     """Score a row from its ratios, and follow its episode. Returns whether to learn from it."""
-    slot, time, age = rows.slots[row], rows.time[row], seen.age[row]
-    counts, tail, policy = state.counts[slot], state.tail[slot], policies.settings[rows.policy[row]]
+    slot, time, place, age = rows.slots[row], rows.time[row], rows.place[row], seen.age[row]
+    counts, tail = state.counts[slot], state.tail[slot]
+    policy = policies.settings[state.policy[slot]]
+    z, scales = seen.z[row], seen.scale[row]
     ratios, peak, ignored = scratch.ratios, scratch.peak, 0.0
 
     calendar.withhold(state, slot, time, ratios)
     pooling.pool(ratios, peak)
     if policy[p.RULED]:
-        rules = policies.rules[rows.policy[row]]
-        ignored = pooling.apply_rules(state, slot, rules, scratch.signals, ratios, peak)
-    score = max(pooling.strongest(peak), rows.oddness[row] / max(tail[s.ODDNESS], 1.0))
+        rules, side = policies.rules[state.policy[slot]], state.recent[slot, s.SIDE]
+        ignored = pooling.apply_rules(rules, side, scales, scratch.signals, ratios, peak)
+    score = max(pooling.strongest(peak), out.oddness[place] / max(tail[s.ODDNESS], 1.0))
 
     # The rolling threshold says what a key learns from, even when alerts follow a fixed one.
     young = len(peak) > 0 and age < shared.youth
@@ -162,26 +184,28 @@ def _decide(
     anomalous = score > limit * (policy[p.HOLD] if counts[s.EPISODE] else 1.0)
 
     if anomalous and not counts[s.EPISODE]:
-        if shared.youth < shared.day and calendar.is_scheduled(state, slot):
+        if shared.youth < shared.day and calendar.is_scheduled(state, slot, z, scales):
             counts[s.RENEW] = 1  # a daily cycle that is too slow for the key's ranges to span
             return False
         episodes.begin(state, slot, time, keen)
         envelope.habituate(state, slot, ratios, limit)
     normal = keen or (max(score, ignored) <= rolling and not counts[s.EPISODE])
     if counts[s.EPISODE]:
-        out.event[row] = episodes.follow(state, slot, time, score, anomalous, policy, shared.armed)
-        tail[s.ODDNESS] = rows.oddness[row] if counts[s.RENEW] else tail[s.ODDNESS]
+        event = episodes.follow(state, slot, time, score, anomalous, policy, shared.armed)
+        out.event[place] = event
+        tail[s.ODDNESS] = out.oddness[place] if counts[s.RENEW] else tail[s.ODDNESS]
     else:
         counts[s.DOUBTFUL] += not normal
         counts[s.RENEW] = counts[s.DOUBTFUL] > policy[p.PATIENCE]
         if not young and score < threshold.FAULT * rolling:
-            threshold.note(tail, score, _present(seen.z[row]))
+            threshold.note(tail, score, _present(z))
 
-    out.score[row] = pooling.aged(tail, score, limit) if len(peak) else score
-    out.threshold[row], out.anomalous[row] = limit, anomalous
-    for c in range(len(peak) if out.event[row] else 0):
-        out.blame[row, c] = pooling.blame(ratios, peak, c)
-        out.normal[row, c] = pooling.expected(state.units[slot], scratch.signals, ratios, c)
+    out.score[place] = pooling.aged(tail, score, limit) if len(peak) else score
+    out.threshold[place], out.anomalous[place] = limit, anomalous
+    for c in range(len(peak) if out.event[place] else 0):
+        out.blame[place, c] = pooling.blame(ratios, peak, c)
+        level = state.units[slot, s.LEVEL, c]
+        out.normal[place, c] = pooling.expected(level, scales[c], scratch.signals, ratios, c)
     return normal
 
 

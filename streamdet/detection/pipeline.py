@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdet.config.detection import Mode, ModelConfig
 from streamdet.detection import signals, static
@@ -20,7 +19,7 @@ from streamdet.detection import windows as w
 from streamdet.detection.baseline import epoch_end
 from streamdet.detection.calendar import DAY
 from streamdet.detection.columns import Columns
-from streamdet.detection.judge import Judged, Rows, Shared, judge
+from streamdet.detection.judge import Judged, Rows, Scratch, Shared, judge
 from streamdet.detection.keytable import KeyTable
 from streamdet.detection.policy import Policies
 from streamdet.detection.state import Floats, Integers, Slots, State
@@ -46,10 +45,8 @@ def target_offset(mode: Mode, window: int) -> int:
     return {"restore": 0, "shifted": window // 2, "forecast": window}[mode]
 
 
-class Round(NamedTuple):
-    rows: NDArray[np.intp]  # of the batch
+class Outcome(NamedTuple):
     judged: Judged
-    variance: Floats  # [rows]
     static: static.Oddness | None
 
 
@@ -67,6 +64,7 @@ class Pipeline:
             for name, network in model.networks.items()
         }
         self._at_once = _VALUES_AT_ONCE[device] // max(len(self.channels), 4) + 256
+        self._scratch = Scratch.blank(len(self.channels))
         self._shared = Shared(
             np.array(
                 [each.weight * (each.head in settings.heads) for each in signals.SIGNALS],
@@ -105,40 +103,32 @@ class Pipeline:
         state.envelope[:, :, signals.KINDS == signals.LOSS] = 0
         state.envelope[:, s.GAIN_UP :, signals.FROM_NETWORKS] = 0
 
-    def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Iterator[Round]:
+    def run(self, batch: Batch, slots: Slots, policies: Policies, armed: bool) -> Outcome:
         """Judge the rows. A key's rows come in order, but those of different keys may not."""
         state, shared = State.of(self._table), self._shared._replace(armed=armed)
-        for start in range(0, len(batch), self._at_once):
-            waiting = np.arange(start, min(start + self._at_once, len(batch)))
-            while len(waiting):
-                due = np.empty(len(waiting), np.bool_)
-                _within_epoch(state.counts, slots[waiting], due)
-                rows, waiting = waiting[due], waiting[~due]
-                unbroken = rows[-1] - rows[0] + 1 == len(rows)  # then a view will do
-                part = batch[rows[0] : rows[-1] + 1] if unbroken else batch[rows]
-                yield self._round(state, shared, policies, part, slots[rows], rows)
-
-    def _round(
-        self,
-        state: State,
-        shared: Shared,
-        policies: Policies,
-        batch: Batch,
-        slots: Slots,
-        rows: NDArray[np.intp],
-    ) -> Round:
-        x, time = self.channels.encode(batch.readings), np.ascontiguousarray(batch.time)
-        seen = observe(state, slots, time, x, self.model.facts.stride)
-        networks = self._networks(state, slots, seen)
         odd = self.oddness(batch) if len(self.static) else None
         oddness = odd.ratio if odd else np.zeros(len(batch), np.float32)
-        inputs = Rows(slots, time, x, oddness, self._table["policy"][slots])
-        judged = judge(state, shared, policies, inputs, seen, networks)
-        renewing = slots[state.counts[slots, s.RENEW] > 0]
-        if len(renewing):
-            s.renew(self._table, [k for k in set(renewing.tolist()) if _between_epochs(state, k)])
-        variance = odd.variance if odd and not len(self.channels) else judged.variance
-        return Round(rows, judged, variance, odd)
+        judged = Judged.blank(oddness, len(self.channels))
+        for rows in self._rounds(state, batch, slots):
+            seen = observe(state, rows.slots, rows.time, rows.x, self.model.facts.stride)
+            networks = self._networks(state, rows.slots, seen)
+            if judge(state, shared, policies, rows, seen, networks, self._scratch, judged):
+                renewing = np.unique(rows.slots[state.counts[rows.slots, s.RENEW] > 0]).tolist()
+                s.renew(self._table, [slot for slot in renewing if _between_epochs(state, slot)])
+        if odd and not len(self.channels):
+            judged = judged._replace(variance=odd.variance)
+        return Outcome(judged, odd)
+
+    def _rounds(self, state: State, batch: Batch, slots: Slots) -> Iterator[Rows]:
+        slots, time = np.ascontiguousarray(slots), np.ascontiguousarray(batch.time)
+        waiting, start = np.arange(len(batch)), 0
+        while start < len(batch):
+            candidates = waiting[start : start + self._at_once]
+            count = _take_turns(state.counts, slots, candidates, np.empty_like(candidates))
+            places, start = waiting[start : start + count], start + count
+            unbroken = places[-1] - places[0] + 1 == count  # then views will do
+            rows = slice(places[0], places[-1] + 1) if unbroken else places
+            yield Rows(slots[rows], time[rows], self.channels.encode(batch.readings[rows]), places)
 
     def oddness(self, batch: Batch) -> static.Oddness:
         return static.oddness(
@@ -162,7 +152,8 @@ class Pipeline:
             "dense", statistics.reshape(rows, -1), statistics, _STATISTIC_SHARES
         )
         if len(seen.windows):
-            x, target = seen.windows[:, : facts.window], seen.windows[:, -facts.window :].copy()
+            x = seen.windows[:, : facts.window]
+            target = np.ascontiguousarray(seen.windows[:, -facts.window :])
             x = np.where(np.isnan(x), np.float32(0), x)  # as if dropout had taken the reading
             shares = np.full(facts.window, 1 / facts.window, np.float32)
             window_loss = self._loss("window", x, target, shares)
@@ -183,15 +174,22 @@ def _between_epochs(state: State, slot: int) -> bool:
 
 
 @loop
-def _within_epoch(counts: Integers, slots: Slots, due: NDArray[np.bool_]) -> None:
-    """Mark the rows that come before the end of their key's epoch."""
-    for slot in slots:
-        counts[slot, s.ROOM] = epoch_end(counts[slot, s.AGE]) - counts[slot, s.AGE]
-    for row, slot in enumerate(slots):
-        due[row] = counts[slot, s.ROOM] > 0
-        counts[slot, s.ROOM] -= 1
-    for slot in slots:
-        counts[slot, s.ROOM] = 0
+def _take_turns(counts: Integers, slots: Slots, waiting: Integers, later: Integers) -> int:
+    """Move to the front the rows that come before the end of their key's epoch, and count them."""
+    for row in waiting:
+        age = counts[slots[row], s.AGE]
+        counts[slots[row], s.ROOM] = epoch_end(age) - age
+    due = 0
+    for index, row in enumerate(waiting):
+        if counts[slots[row], s.ROOM] > 0:
+            counts[slots[row], s.ROOM] -= 1
+            waiting[due], due = row, due + 1
+        else:
+            later[index - due] = row
+    for index in range(len(waiting)):
+        waiting[index] = waiting[index] if index < due else later[index - due]
+        counts[slots[waiting[index]], s.ROOM] = 0
+    return due
 
 
 @loop

@@ -8,7 +8,7 @@ from streamdet.detection import policy as p
 from streamdet.detection import signals as g
 from streamdet.detection import state as s
 from streamdet.detection.signals import Signals
-from streamdet.detection.state import Doubles, Floats, State
+from streamdet.detection.state import Doubles, Floats
 from streamdet.jit import inlined, seldom
 from streamdet.jit.lanes import lanes, largest, where
 
@@ -72,29 +72,29 @@ def _telling(ratios: Floats, c: int) -> int:
 
 
 @seldom
-def expected(units: Doubles, signals: Signals, ratios: Floats, c: int) -> float:
+def expected(level: float, scale: float, signals: Signals, ratios: Floats, c: int) -> float:
     """What a column should have read, in sensor units."""
     signal, z = _telling(ratios, c), signals.expected[c]
     if g.KINDS[signal] == g.POSITION:
         z = 0.0
     elif g.KINDS[signal] == g.DISTANCE:
         z = signals.values[g.FAST_MEAN, c] - signals.values[signal, c]
-    return float(units[s.LEVEL, c] + z * units[s.SCALE, c])
+    return float(level + z * scale)
 
 
 @seldom
 def apply_rules(
-    state: State, slot: int, rules: Doubles, signals: Signals, ratios: Floats, peak: Floats
+    rules: Doubles, side: Floats, scales: Doubles, signals: Signals, ratios: Floats, peak: Floats
 ) -> float:
     """Silence the columns whose deviation is not worth an alert, and return their score.
 
     An excursion keeps the sign that it began with, or the way back from a dip would be a rise.
     """
-    ignored, side = 0.0, state.recent[slot, s.SIDE]
+    ignored = 0.0
     for c in range(len(peak)):
         signal = _telling(ratios, c)
         z = signals.residual[c] if signal == g.FORECAST else signals.values[signal, c]
-        off = z * state.units[slot, s.SCALE, c]
+        off = z * scales[c]
         if peak[c] <= 1:
             side[c] = 0
         elif abs(ratios[g.LEVEL, c]) > 1:

@@ -77,6 +77,7 @@ NEVER_SEEN = -128
 
 
 class State(NamedTuple):
+    policy: NDArray[np.int32]  # [keys] index into the policies
     counts: Integers  # [keys, COUNTS]
     units: Doubles  # [keys, 4, columns]
     recent: Floats  # [keys, RECENT, columns]
@@ -113,6 +114,7 @@ def add_state(table: KeyTable, shape: Shape) -> None:
     """Give every key the state of a new one."""
     columns, signals, means, ring, hidden, timed = shape
     related = columns if 1 < columns <= MAX_RELATED else 0
+    table.add("policy", (), np.int32)
     table.add("counts", (COUNTS,), np.int64)
     table.add("units", (4, columns), np.float64, np.nan)
     table.add("recent", (RECENT, columns), np.float32)

@@ -22,6 +22,9 @@ STATISTICS = 13
 
 
 class Observed(NamedTuple):
+    """`observe` runs ahead of the judgement, which must read these and not the state they left."""
+
+    scale: Doubles  # [rows, columns] 0 until a channel first changes; NaN until it is first there
     z: Floats  # [rows, columns] NaN where missing
     held: Floats  # [rows, columns] for the forecaster: the last value stands in for a missing one
     previous: Floats  # [rows, 3, columns] before this row: last value, the one before, fast mean
@@ -37,6 +40,7 @@ def observe(state: State, slots: Slots, time: Integers, x: Doubles, stride: int)
     rows, columns = x.shape
     most_windows = min(rows, rows // stride + len(state.counts))
     seen = Observed(
+        np.empty((rows, columns)),
         np.empty((rows, columns), np.float32),
         np.empty((rows, columns), np.float32),
         np.empty((rows, 3, columns), np.float32),
@@ -63,6 +67,7 @@ def _observe(
         seen.age[row], seen.unbroken[row] = age, counts[s.UNBROKEN]
         for c in lanes(columns):
             seen.z[row, c] = _scaled(units, c, x[row, c])
+            seen.scale[row, c] = units[s.SCALE, c]
             z, last, before = seen.z[row, c], recent[s.LAST, c], recent[s.BEFORE_LAST, c]
             ring[age % length, c], missing = z, math.isnan(z)
             seen.previous[row, 0, c], seen.previous[row, 1, c] = last, before

@@ -26,6 +26,7 @@ from streamdet.jit.vectors import I32, I64, WIDTH, Emitter, Lanes, Vector
 Lane = Any  # what `lanes` yields
 Values = Any  # one for each of its columns
 
+_CACHE_LINE = 64  # bytes
 _FLAGS, _FLOATS, _DOUBLES = map(Vector, (types.boolean, types.float32, types.float64))
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
@@ -116,6 +117,20 @@ def lanes(_: Any, count: Any) -> Any:
         return cgutils.alloca_once_value(builder, columns)
 
     return Lanes()(types.intp), write
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any) -> Any:
+    """Start bringing a contiguous array into the cache."""
+
+    def write(*arguments: Any) -> None:
+        emit = Emitter(*arguments)
+        b, view = emit.builder, emit.context.make_array(array)(*arguments[:2], emit.values[0])
+        start, size = b.bitcast(view.data, cgutils.voidptr_t), b.mul(view.nitems, view.itemsize)
+        with cgutils.for_range_slice(b, I64(0), size, I64(_CACHE_LINE)) as (offset, _):
+            emit.llvm("prefetch.p0", ir.VoidType(), b.gep(start, [offset]), I32(0), I32(2), I32(1))
+
+    return types.void(array), write
 
 
 @_intrinsic

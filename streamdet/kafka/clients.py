@@ -25,8 +25,8 @@ _DEFAULTS = {
     "session_timeout_ms": 8_000,  # how long a dead worker keeps its partitions
     "heartbeat_interval_ms": 500,  # how soon a worker hears of a rebalance
     "max_poll_interval_ms": 120_000,
-    "max_partition_fetch_bytes": 512 << 10,
-    "fetch_max_bytes": 8 << 20,
+    "max_partition_fetch_bytes": 2 << 20,
+    "fetch_max_bytes": 16 << 20,
     "transaction_timeout_ms": 10_000,  # how long a dead worker can block readers of alerts
     "max_block_ms": 30_000,
     "max_request_size": MAX_MESSAGE,

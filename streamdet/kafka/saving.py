@@ -15,7 +15,7 @@ from streamdet.kafka.background import in_background
 from streamdet.kafka.journal import Snapshot
 from streamdet.kafka.partition import Partition
 
-REPLAY = 400_000  # records that a worker's successor may have to replay: a few seconds' work
+REPLAY = 1_200_000  # records that a worker's successor may have to replay: a few seconds' work
 BYTES_A_RECORD = 200  # but large states wait longer, so that saving stays a small share of the work
 CONTROLS = 2_000  # since a snapshot: the journal restates them in one record
 REST = 2  # times what a snapshot took, so that the worker catches up before the next

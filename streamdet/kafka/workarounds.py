@@ -3,6 +3,7 @@
 tests/kafka/test_workarounds.py shows each fault on a real broker, with the stock client.
 """
 
+import io
 import ssl
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssi
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
+from kafka.protocol.parser import KafkaProtocol
 from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata, TopicPartition
 
 from streamdet.kafka.failures import PERMANENT
@@ -28,7 +30,7 @@ def _receive(transport: Any) -> tuple[bytes, Exception | None]:
     end of stream together with the reply before it, so a refused password reads as a lost link."""
     parts: list[bytes] = []
     try:
-        while part := transport._sock.recv(256 << 10):
+        while part := transport._sock.recv(1 << 20):
             parts.append(part)
         failure = errors.KafkaConnectionError("socket disconnected")
     except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
@@ -36,6 +38,32 @@ def _receive(transport: Any) -> tuple[bytes, Exception | None]:
     except OSError as error:
         failure = errors.KafkaConnectionError(error)
     return b"".join(parts), None if parts else failure  # the next read meets the failure again
+
+
+class _Reply(io.BytesIO):
+    def read(self, size: int | None = -1) -> Any:
+        """The decoder asks for all that follows the header, and needs no copy of it."""
+        return memoryview(self.getvalue())[self.tell() :] if size == -1 else super().read(size)
+
+
+class _Parser(KafkaProtocol):  # type: ignore[misc]
+    """The stock one copies each reply six times while it holds the GIL."""
+
+    _parts: tuple[bytes, ...] = ()
+    _missing = 4  # bytes until the next reply's size is known, or the reply is whole
+
+    def receive_bytes(self, data: bytes) -> list[Any]:
+        self._parts, self._missing, replies = (*self._parts, data), self._missing - len(data), []
+        while self._missing <= 0:
+            received = b"".join(self._parts)
+            self._validate_frame_size(size := int.from_bytes(received[:4], signed=True))
+            self._parts, self._missing = (received,), 4 + size - len(received)
+            if self._missing <= 0:
+                reply, rest = _Reply(received[: 4 + size]), received[4 + size :]
+                reply.seek(4)
+                replies.append(self._process_response(reply))
+                self._parts, self._missing = (rest,), 4 - len(rest)
+        return replies
 
 
 class _Connections(KafkaConnectionManager):  # type: ignore[misc]
@@ -50,6 +78,11 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
         return transport
 
     async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+        def connection_made(transport: Any) -> None:
+            type(conn).connection_made(conn, transport)
+            conn.parser.__class__ = _Parser
+
+        conn.connection_made = connection_made
         await super()._connect(node, conn, **options)
         failure = conn.init_future.exception
         if isinstance(failure, PERMANENT) and self.cluster.is_bootstrap(node.node_id):

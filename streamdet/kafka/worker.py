@@ -1,7 +1,6 @@
 """One worker's loop, from joining the group until it leaves or anything fails."""
 
 import logging
-import os
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,11 +23,13 @@ from streamdet.kafka.saving import Saver
 from streamdet.kafka.transactions import Checkpoint, Transactions
 from streamdet.kafka.watch import Watch
 from streamdet.kafka.wire import Fetched
+from streamdet.models import cores
 from streamdet.records import Counts
 
 IDLE_POLL, BUSY_POLL = 0.25, 0.005  # seconds; busy while something in the background is awaited
 SHORTEST_ROUND = 0.015  # seconds: each step has a fixed cost, so let a few records gather
 BACKLOG = 4_000  # records in a round from which fetching overlaps work, and threads pay
+THREADS = min(cores.COUNT, 8)
 LAST_JOIN = 10.0  # seconds that a stopping worker gives a join, without which it cannot commit
 CHORES_EVERY = 0.5  # seconds
 LONGEST_TICK = 60 * 10**9  # ns of event time
@@ -53,7 +54,7 @@ class Worker:
         self._loaders = threading.Semaphore(4)
         self._suspicion = checks.Suspicion()
         self._chores_at = 0.0
-        self._threads = keep(ThreadPoolExecutor(int(os.environ.get("TH",2))))
+        self._threads = keep(ThreadPoolExecutor(THREADS))
         self._transactions = keep(Transactions(kafka, writer))
         self._reader = keep(Reader(kafka, kafka.input_topic))
         self._saver = keep(Saver(kafka))
@@ -91,7 +92,7 @@ class Worker:
         if sum(map(len, fetched.values())) < BACKLOG:
             counts = [*map(Partition.step, partitions, fetched.values())]
         else:
-            steps = [self._threads.submit(one.step, fetched[one.number]) for one in partitions]
+            steps = [self._threads.submit(_step, one, fetched[one.number]) for one in partitions]
             while not (steps[-1].done() or self._reader.look_ahead(BUSY_POLL)):
                 pass
             counts = [step.result() for step in steps]
@@ -158,3 +159,8 @@ class Worker:
             self._loading.pop(number, None)
             if self.partitions.pop(number, None):
                 self._reader.drop(number)
+
+
+def _step(partition: Partition, fetched: Fetched) -> Counts:
+    with cores.occupied():
+        return partition.step(fetched)

@@ -1,7 +1,8 @@
 """Records to a column for each field: by stencil where one fits, and else one at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from streamdet.config.input import InputConfig
 from streamdet.records.decoded import Malformed
 from streamdet.records.flatten import Reading, readings_of
 from streamdet.records.spans import Spans
-from streamdet.records.stencils import ABSENT, UNKNOWN, Cells, Stencils
-from streamdet.records.values import Column
+from streamdet.records.stencils import ABSENT, NUMBER, UNKNOWN, Cells, Stencils
+from streamdet.records.values import Column, Repeated
 from streamdet.records.wire import Wire
 
 # Learning a stencil costs as much as parsing some twenty records. So that records of endless shapes
@@ -36,7 +37,7 @@ class Parser:
     def parse(self, payloads: Spans) -> Parsed:
         cells = self._stencils.read(payloads)
         sizes, unknown = cells.sizes, cells.sizes == UNKNOWN
-        columns = [_column(cells, field) for field in range(len(self._fields))]
+        columns = [*_columns(cells)]
         present, reasons = cells.token != ABSENT, dict[int, str]()
         if unknown.any():
             readings = self._parse_each(payloads, np.flatnonzero(unknown), sizes, reasons)
@@ -93,18 +94,23 @@ class Parser:
             there[field, rows] = None not in column or [name in reading for reading in readings]
             if len(column) < len(rows):
                 both = np.empty(len(rows), object)
-                both[rows], both[~rows] = column, columns[field]
+                both[rows], both[~rows] = column, [*columns[field]]
                 column = both.tolist()
             merged.append(column)
         return [*merged], there
 
 
-def _column(cells: Cells, field: int) -> Column:
-    numbers, token = cells.numbers[field, :], cells.token[field, :]
-    others = token >= 0
-    if not others.any():
-        return numbers
-    column = cells.values[token.clip(0)]
-    if not others.all():
-        column[~others] = numbers[~others]
-    return [*column.tolist()]
+def _columns(cells: Cells) -> Iterator[Column]:
+    all_numbers = cells.token.max(axis=1, initial=NUMBER) < 0
+    for numbers, token, plain in zip(cells.numbers, cells.token, all_numbers, strict=True):
+        if plain:
+            yield numbers
+            continue
+        others = token >= 0
+        index = cells.value_of[token[others]]
+        used = np.bincount(index).astype(np.bool_)
+        values = [*compress(cells.values, used.tolist())]
+        merged = np.empty(len(token), np.intp)
+        merged[others] = (np.cumsum(used) - 1)[index]
+        merged[~others] = np.arange(len(values), len(values) + len(token) - len(index))
+        yield Repeated(values + numbers[~others].tolist(), merged)

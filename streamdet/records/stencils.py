@@ -39,7 +39,7 @@ _START, _SIZE, _CHILD, _SIBLING, _PLAN, _ROWS = range(6)
 class _Tree(NamedTuple):
     pieces: NDArray[np.int32]  # [pieces, the constants above]
     text: Bytes
-    plans: NDArray[np.int32]  # for each stencil, [rows, fields] the hole of each, or ABSENT
+    plans: NDArray[np.int32]  # for each stencil, [rows, fields] the hole of each, from 1; or 0
 
 
 class Cells(NamedTuple):
@@ -47,8 +47,9 @@ class Cells(NamedTuple):
 
     sizes: NDArray[np.intp]  # [records] rows, or UNKNOWN
     numbers: NDArray[np.float64]  # [fields, rows] NaN where null or absent
-    token: NDArray[np.int32]  # [fields, rows] index into `values`, or NUMBER or ABSENT
-    values: NDArray[np.object_]  # [tokens] all but the plain numbers
+    token: NDArray[np.int32]  # [fields, rows] index into `value_of`, or NUMBER or ABSENT
+    value_of: NDArray[np.int32]  # [tokens] index into `values`
+    values: list[Any]  # all but the plain numbers
 
 
 class _Holes(NamedTuple):
@@ -79,9 +80,9 @@ class Stencils:
         holes = [found.span() for found in _NAME_OR_VALUE.finditer(record, header) if not found[1]]
         edges = [0, *(edge for hole in holes for edge in hole), len(record)]
         texts = [record[start:stop] for start, stop in zip(edges[::2], edges[1::2], strict=True)]
-        numbered = b"".join(b"%b%d" % (text, hole) for hole, text in enumerate(texts[:-1]))
+        numbered = b"".join(b"%b%d" % (text, hole) for hole, text in enumerate(texts[:-1], 1))
         readings = self._read(numbered + texts[-1])
-        plan = [reading.get(name, ABSENT) for reading in readings for name in self._fields]
+        plan = [reading.get(name, 0) for reading in readings for name in self._fields]
         movable = all(type(hole) is int for hole in plan)  # no field is made from others
         if movable and readings and len(texts) < _PIECES and len(plan) <= _PLANNED:
             self._add(texts, plan, len(readings))
@@ -132,7 +133,7 @@ class Stencils:
             values: list[Any] = msgspec.json.decode(b"[%b]" % distinct.joined(b","))
         except ValueError:  # a string is not valid: parsing each record will say which
             sizes[:], rows, values, index = UNKNOWN, 0, [], index[:0]
-        return Cells(sizes, numbers[:, :rows], token[:, :rows], np.array(values, object)[index])
+        return Cells(sizes, numbers[:, :rows], token[:, :rows], index, values)
 
 
 @loop
@@ -153,8 +154,8 @@ def _read(
         sizes[record], planned = tree.pieces[last, _ROWS] or UNKNOWN, tree.pieces[last, _PLAN]
         for _ in range(sizes[record]):
             for field in range(len(numbers)):
-                hole = tree.plans[planned + field]
-                if hole == ABSENT:
+                hole = tree.plans[planned + field] - 1
+                if hole < 0:
                     numbers[field, row], token[field, row] = np.nan, ABSENT
                     continue
                 if holes.token[hole] == ABSENT:

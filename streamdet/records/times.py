@@ -15,7 +15,7 @@ from streamdet.config.input import TIME_UNITS
 from streamdet.errors import ConfigError, InputError
 from streamdet.records.batch import NO_TIME
 from streamdet.records.decoded import quote
-from streamdet.records.values import Column, is_missing, text
+from streamdet.records.values import Column, Repeated, is_missing, text
 
 LATEST = 7_258_118_400 * 10**9  # the year 2200
 EARLIEST = -1_893_456_000 * 10**9  # 1910: the difference of any two times fits in an int64
@@ -61,6 +61,8 @@ class TimeParser:
 
     def __call__(self, column: Column) -> NDArray[np.int64]:
         """NO_TIME where a value is missing, unreadable or outside the years 1910 to 2199."""
+        if isinstance(column, Repeated):
+            return self(column.values).take(column.index_of)
         if isinstance(column, pl.Series):
             if column.dtype in (pl.Datetime, pl.Date):
                 return self._instants(column)

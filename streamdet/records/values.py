@@ -6,7 +6,7 @@ whose text would give the same result.
 
 import array
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any, Literal, TypeVar
@@ -19,6 +19,23 @@ from streamdet.errors import InputError
 from streamdet.records.batch import word_code
 from streamdet.records.decoded import quote
 from streamdet.records.limits import WORD_BYTES
+
+
+class Repeated(Sequence[Any]):
+    """A column in which few values come again and again, so that each need be read only once."""
+
+    def __init__(self, values: list[Any], index: NDArray[Any]) -> None:
+        self.values, self.index_of = values, index
+
+    def __len__(self) -> int:
+        return len(self.index_of)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.values[self.index_of[row]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.values.__getitem__, self.index_of.tolist())
+
 
 Column = Sequence[Any] | pl.Series | NDArray[np.float64]
 Decimal = Literal["auto", "point", "comma"]
@@ -59,7 +76,7 @@ def text(column: Column) -> pl.Series:
         return text(column.tolist())
     if not set(map(type, column)) <= {str}:
         column = list(map(spell, column))
-    return pl.Series(column, dtype=pl.String)
+    return pl.Series(list(column), dtype=pl.String)
 
 
 def is_missing(cells: pl.Series) -> pl.Series:
@@ -71,6 +88,9 @@ def numbers(column: Column, decimal: Decimal) -> tuple[NDArray[np.float64], NDAr
     nowhere = np.empty(0, np.intp)
     if isinstance(column, np.ndarray):
         return column, nowhere
+    if isinstance(column, Repeated):
+        each, unread = numbers(column.values, decimal)
+        return each[column.index_of], np.flatnonzero(np.isin(column.index_of, unread))
     if isinstance(column, pl.Series):
         if column.dtype.is_numeric() or column.dtype == pl.Boolean:
             return column.cast(pl.Float64).to_numpy(), nowhere
@@ -135,8 +155,10 @@ def labels(column: Column) -> tuple[list[str], NDArray[np.int32]]:
     """Distinct texts without outer spaces, "" where missing, and each row's index among them."""
     if isinstance(column, np.ndarray):
         unique, among = np.unique(column, return_inverse=True)
-        names, index = labels(unique.tolist())
-        return names, index[among]
+        column = Repeated(unique.tolist(), among)
+    if isinstance(column, Repeated):
+        names, index = labels(column.values)
+        return names, index[column.index_of]
     if isinstance(column, pl.Series):
         column = text(column).to_list()
     elif not set(map(type, column)) <= {str}:  # True and 1 are one key to a dict

@@ -40,11 +40,12 @@ class Misfit:
     def __call__(self, z: Floats) -> Doubles:
         """[blocks] the mean of the logarithms of the forecaster's and the window network's loss."""
         blocks, length, columns = z.shape
-        x = np.nan_to_num(z)
-        slots = np.repeat(np.arange(blocks, dtype=np.int32), length)
+        x = np.nan_to_num(z.swapaxes(0, 1).copy())
+        slots = np.tile(np.arange(blocks, dtype=np.int32), length)  # in turns, to step together
         state = np.zeros((blocks, 2, self._hidden), np.float32)
         forecast = self._forecaster.forecast(x.reshape(-1, columns), slots, state).expected
-        forecast_loss = _log_loss(forecast.reshape(z.shape)[:, RECOVERY:-1], z[:, RECOVERY + 1 :])
+        forecast = forecast.reshape(x.shape).swapaxes(0, 1)
+        forecast_loss = _log_loss(forecast[:, RECOVERY:-1], z[:, RECOVERY + 1 :])
 
         windows = z[:, : length - length % self._span].reshape(-1, self._span, columns)
         restored = self._restorer.estimate(np.nan_to_num(windows[:, : self._window])).expected

@@ -3,6 +3,10 @@
 It watches until the model is stale and `retraining.wait` is over, then collects for a contest.
 """
 
+from collections.abc import Iterator
+
+import numpy as np
+
 from streamdet.config import Config
 from streamdet.config.base import nanoseconds
 from streamdet.detection.verdicts import Verdicts
@@ -12,6 +16,7 @@ from streamdet.retraining.drift import Drift
 from streamdet.retraining.misfit import Misfit
 
 FEWEST_BLOCKS, BLOCKS_A_KEY = 32, 4  # to retrain on
+AT_ONCE = 64  # blocks
 
 
 def retrains(config: Config, model: Model) -> bool:
@@ -36,7 +41,9 @@ class Monitor:
 
     def review(self, config: Config) -> bool:
         """Look at what was added, and say whether `collected` is ready for a contest."""
-        for block in self._blocks.cut():
+        blocks = self._blocks.cut()
+        misfits = self._misfits(blocks)
+        for block in blocks:
             if self.collected or (self.drift.stale and self._waited(block, config)):
                 self.collected.append(block)
                 if len(self.collected) >= max(FEWEST_BLOCKS, BLOCKS_A_KEY * self._blocks.keys):
@@ -44,9 +51,14 @@ class Monitor:
                     self.last_attempt = times[len(times) // 2]  # one wrong clock cannot move it
                     return True
             else:
-                z = self._misfit.standardise(block.readings[None])
-                self.drift.update(float(self._misfit(z)[0]))
+                self.drift.update(next(misfits))
         return False
+
+    def _misfits(self, blocks: list[Block]) -> Iterator[float]:
+        for start in range(0, len(blocks), AT_ONCE):
+            some = blocks[start : start + AT_ONCE]
+            z = np.concatenate([self._misfit.standardise(block.readings[None]) for block in some])
+            yield from self._misfit(z).tolist()
 
     def _waited(self, block: Block, config: Config) -> bool:
         last, wait = self.last_attempt, nanoseconds(config.retraining.wait)

@@ -11,9 +11,9 @@ from streamdet.detection.controls import Arm, Evict, Reload, Tick
 from streamdet.detection.detector import Detector
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import ConfigError, InputError
-from tests.detection.streams import MONDAY, SECOND, batch_of, judge, steps_of, waves, white
+from tests.detection.streams import MONDAY, SECOND, batch_of, fit, judge, steps_of, waves, white
 
-SHORT = "alerts.accept_after=300"
+SHORT, QUICK = "alerts.accept_after=300", "training.steps=30"
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +48,17 @@ def test_results_do_not_depend_on_batch_size(wave_model, eventful, most):
     detector = Detector(wave_model, load_config(None, [SHORT]))
     assert {alert.status for alert in whole.alerts} == {"open", "resolved", "accepted"}
     assert_same(whole, in_pieces(detector, eventful, lambda: random.integers(1, most + 1)))
+
+
+def test_channels_that_wake_up_or_keep_a_schedule_give_the_same_row_by_row():
+    x = waves(1500, keys=4)
+    x[:700, 0, 0] = 20
+    x[:700, 1, 0] = np.nan
+    hour = np.arange(1500) // 12 % 24
+    x[600:, 2:, 0] += 6 * ((hour >= 8) & (hour < 11))[600:, None] * [1, -1]
+    batch, model = batch_of(x, interval=300), fit(batch_of(waves(400, keys=4), interval=300), QUICK)
+    row_by_row = in_pieces(Detector(model, load_config()), batch, lambda: 4)
+    assert_same(judge(model, batch), row_by_row)
 
 
 def test_results_do_not_depend_on_other_keys(wave_model, eventful):

@@ -30,7 +30,10 @@ def taught(fields, *examples):
 
 def rows_of(cells):
     return [
-        [number if token < 0 else cells.values[token] for number, token in zip(*row, strict=True)]
+        [
+            number if token < 0 else cells.values[cells.value_of[token]]
+            for number, token in zip(*row, strict=True)
+        ]
         for row in zip(cells.numbers.T.tolist(), cells.token.T.tolist(), strict=True)
     ]
 

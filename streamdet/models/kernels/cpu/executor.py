@@ -4,22 +4,22 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdet.models import cores
 from streamdet.models.executor import Estimate, Floats, Network
 from streamdet.models.kernels.checks import check_rows, check_state, row_shape
 from streamdet.models.kernels.cpu import dense, forecaster, window
 
 _KERNELS = {"bottleneck": window, "aligned": window, "forecaster": forecaster, "dense": dense}
-_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
-_HELPERS = ThreadPoolExecutor(max(1, _THREADS - 1), "streamdet-kernel")
+_HELPERS = ThreadPoolExecutor(max(1, cores.COUNT - 1), "streamdet-kernel")
 _PART = 100_000_000  # multiplications that are worth waking another thread for
 
 
 class CpuExecutor:
-    def __init__(self, network: Network, bayesian: bool, threads: int = _THREADS) -> None:
+    def __init__(self, network: Network, bayesian: bool, threads: int | None = None) -> None:
+        """By default, a large call is shared among as many threads as there are free cores."""
         self._kernel = _KERNELS[network.kind]
         self._weights = self._kernel.pack(network, bayesian)
         self._threads = threads
@@ -32,7 +32,7 @@ class CpuExecutor:
 
     def estimate(self, x: Floats) -> Estimate:
         result = self._blank_result(x)
-        parts = min(self._threads, len(x) // self._least)
+        parts = min(self._threads or cores.available(), len(x) // self._least)
         if parts < 2:
             self._estimate(x, *result)
             return result
