@@ -7,22 +7,17 @@ round counts. Every contender's output is first checked against the torch module
 """
 
 import argparse
-import time
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
-import numba
 import numpy as np
 import torch
 
+from benchmarks.limits import best_seconds, peak, window_limit
 from benchmarks.markdown import print_table
 from benchmarks.runtimes import PEERS, in_chunks, torch_graph
 from streamdet.models.executor import Estimate, Network
 from streamdet.models.executors import make_executor
-from streamdet.models.kernels.cpu.codegen import DEPTH, LANES, ROWS
 from streamdet.models.kernels.cpu.executor import CpuExecutor
-from streamdet.models.kernels.cpu.matrices import blank
-from streamdet.models.kernels.cpu.simd import accumulate, fma, store, zeros
 from tests.kernels.oracle import (
     assert_close,
     fresh_state,
@@ -45,48 +40,6 @@ AGREEMENT = 2e-2  # loose enough for bf16
 TANH_UNITS = 16  # results a cycle on one multiprocessor, for compute capabilities 8.0 to 9.0
 
 
-def best_seconds(calls: dict[object, Callable], rounds: int = 5, patience: float = 0.03) -> dict:
-    best = dict.fromkeys(calls, np.inf)
-    for _ in range(rounds):
-        for name, call in calls.items():
-            deadline = time.perf_counter() + patience
-            while (start := time.perf_counter()) < deadline:
-                call()
-                best[name] = min(best[name], time.perf_counter() - start)
-    return best
-
-
-@numba.njit
-def _multiply(x, w, y, repeats):
-    a = b = c = d = zeros(x, ROWS)
-    for _ in range(repeats):
-        for k in range(len(w)):
-            a = accumulate(a, x, 0, k, w, k, 0)
-            b = accumulate(b, x, 0, k, w, k, 32)
-            c = accumulate(c, x, 0, k, w, k, 64)
-            d = accumulate(d, x, 0, k, w, k, 96)
-    store(y, 0, 0, fma(a, 1.0, fma(b, 1.0, fma(c, 1.0, fma(d, 1.0, 0.0)))))
-
-
-@cache
-def peak(dtype) -> float:
-    """Multiply-adds a second of one core that does nothing else."""
-    call = partial(_multiply, blank(8, 64, dtype), blank(32, 128, dtype), blank(8, 16), 1000)
-    count = 1000 * 32 * 4 * ROWS * LANES * (DEPTH if dtype == np.int16 else 1)
-    return count / best_seconds({0: call})[0]
-
-
-def arithmetic_limit(network: Network, bayesian: bool) -> float:
-    """Seconds for one window's matrix products alone at peak rates, as if the gates were free."""
-    passes, steps, channels = network.masks[0].shape
-    runs, hidden = passes + (not bayesian), network.masks[-1].shape[1]
-    decoders = network.kind == "bottleneck"
-    recurrent = (1 + decoders) * runs * (steps - 1) * 4 * hidden**2
-    inward = (steps * channels + np.count_nonzero(network.masks[0] == 0)) * 4 * hidden
-    outward = runs * (decoders * 4 * hidden**2 + steps * hidden * channels)
-    return recurrent / peak(np.int16) + (inward + outward) / peak(np.float32)
-
-
 def tuned(build, network: Network, bayesian: bool, x: np.ndarray, threads: int):
     """The peer with its fastest chunk."""
     chunks = [chunk for chunk in CHUNKS if chunk <= len(x)]
@@ -104,7 +57,7 @@ def race(network: Network, bayesian: bool, windows: int, threads: int) -> list[s
         assert_close(estimate(x[: CHUNKS[-1]]), true, AGREEMENT)
     calls = {name: partial(estimate, x) for name, estimate in contenders.items()}
     ours, *peers = (s / windows for s in best_seconds(calls, 3 if windows > 64 else 5).values())
-    share = arithmetic_limit(network, bayesian) / min(threads, windows) / ours
+    share = window_limit(network, bayesian) / min(threads, windows) / ours
     return [
         *(f"{s * 1e6:.1f}" for s in (ours, *peers)),
         f"{min(peers) / ours:.1f}x",
@@ -140,7 +93,7 @@ def heads(threads: int) -> None:
         return [f"{seconds / rows * 1e6:.2f}" for rows, seconds in best_seconds(calls).items()]
 
     forecaster = random_network("forecaster", 8, 32)
-    widths = [(100, 32, 16, 32, 100), (700, 128, 32, 128, 700)]
+    widths = [(13 * channels, 32, 16, 32, 13 * channels) for channels in (8, 64)]
     print_table(
         ["µs a record", "1 record", "64", "4,096"],
         [

@@ -24,7 +24,7 @@ from streamdet.detection.order_rows import (
     settle,
 )
 from streamdet.detection.verdicts import Fate
-from streamdet.jit import loop
+from streamdet.jit import inlined, loop
 from streamdet.records.batch import NO_TIME, Layout
 
 ARRIVAL_JITTER = 50 * 10**6  # ns by which the arrival times of one round may always differ
@@ -124,7 +124,7 @@ def _merge(
     return int(count)
 
 
-@loop
+@inlined
 def _span(time: int, last: int, rules: _Rules) -> int:
     """A round ends just short of the period of the channel that opens it.
 
@@ -138,7 +138,7 @@ def _span(time: int, last: int, rules: _Rules) -> int:
     return max(time - last - (time - last) // (2 * rules.channels), rules.least_span)
 
 
-@loop
+@inlined
 def _add(
     row: Rows,
     values: NDArray[np.float64],

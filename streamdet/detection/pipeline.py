@@ -25,7 +25,7 @@ from streamdet.detection.policy import Policies
 from streamdet.detection.state import Floats, Integers, Slots, State
 from streamdet.detection.windows import STATISTICS, Observed, observe
 from streamdet.jit import loop
-from streamdet.jit.lanes import lanes, where
+from streamdet.jit.lanes import lanes, where, zeros
 from streamdet.models.device import resolve_device
 from streamdet.models.executors import make_executor
 from streamdet.models.model import Model
@@ -162,7 +162,7 @@ class Pipeline:
     def _loss(self, network: str, x: Floats, target: Floats, shares: Floats) -> Floats:
         """[rows, columns] a network's score on each column of its [rows, n, columns] target."""
         expected, variance = self._executors[network].estimate(x)
-        loss = np.zeros((len(target), target.shape[2]), np.float32)
+        loss = np.empty((len(target), target.shape[2]), np.float32)
         weights = weight(self._settings.score, variance, self.model.facts.reg[network])
         _mean_squares(target, expected.reshape(target.shape), shares, weights, loss)
         return loss
@@ -199,7 +199,7 @@ def _mean_squares(
     """Weighted errors of [rows, n, columns] by [n] to [rows, columns], taking NaN as no error."""
     for row, row_weight in enumerate(weights):
         for c in lanes(means.shape[1]):
-            mean = means[row, c]
+            mean = zeros()
             for i, share in enumerate(shares):
                 error = target[row, i, c] - expected[row, i, c]
                 mean += where(math.isnan(error), 0, share * error * error)

@@ -14,7 +14,7 @@ from streamdet.detection import windows as w
 from streamdet.detection.state import Floats, State
 from streamdet.detection.windows import Observed, clip
 from streamdet.jit import inlined, seldom
-from streamdet.jit.lanes import Lane, Values, first, lanes, total, where
+from streamdet.jit.lanes import Lane, Values, first, lanes, total, where, zeros
 
 # What a signal's value is: a z, a forecast's error, z less what something else implies, the
 # logarithm of a size, or the root of a network's score.
@@ -171,10 +171,10 @@ def _count_presence(recent: Floats, z: Floats) -> bool:
 @inlined
 def _relation(regression: Floats, z: Floats, out: Floats) -> None:
     for column in range(len(regression)):
-        residual = np.float32(0)
+        terms = zeros()
         for c in lanes(len(z)):
-            residual += total(where(math.isnan(z[c]), 0, regression[column, c] * z[c]))
-        out[column] = residual
+            terms += where(math.isnan(z[c]), 0, regression[column, c] * z[c])
+        out[column] = total(terms)
 
 
 @inlined

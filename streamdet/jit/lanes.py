@@ -134,6 +134,11 @@ def prefetch(_: Any, array: Any) -> Any:
 
 
 @_intrinsic
+def zeros(_: Any) -> Any:
+    return _FLOATS(), lambda *_: _FLOATS.ir(None)
+
+
+@_intrinsic
 def where(_: Any, flags: Any, chosen: Any, otherwise: Any) -> Any:
     def write(*arguments: Any) -> Any:
         emit = Emitter(*arguments)

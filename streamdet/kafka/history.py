@@ -26,6 +26,8 @@ from streamdet.records import (
 )
 from streamdet.records.schemas import Wait
 
+_FETCH = 512 << 10  # bytes: merging holds a fetch of every partition at once
+
 
 class Merged(NamedTuple):
     """Records of several partitions by Kafka timestamp, each partition's in their own order."""
@@ -52,7 +54,8 @@ class History:
         with clients.admin(config.kafka) as admin:
             self.topic = topics.input_topic(admin, config.kafka)
         with ExitStack() as stack:
-            self.reader = stack.enter_context(Reader(config.kafka, self.topic.name))
+            reader = Reader(config.kafka, self.topic.name, max_partition_fetch_bytes=_FETCH)
+            self.reader = stack.enter_context(reader)
             self.beginnings = self.reader.beginnings(range(self.topic.partitions))
             self.ends = self.reader.ends(self.beginnings)
             self._resources = stack.pop_all()

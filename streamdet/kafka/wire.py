@@ -15,7 +15,7 @@ from streamdet.jit import loop
 from streamdet.records import Spans
 
 # A fetch that decompresses to more than this is cut at a batch, and the rest is fetched again.
-MAX_RECORDS, MAX_BYTES = 16_384, 16 << 20
+MAX_RECORDS, MAX_BYTES = 32_768, 16 << 20
 
 _HEADER = struct.Struct(">qiibIhiqqqhii")
 _LENGTH_ENDS, _CHECKED_FROM = 12, 21  # byte positions in a batch

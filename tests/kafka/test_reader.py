@@ -7,6 +7,7 @@ import pytest
 from kafka import TopicPartition, errors
 
 from benchmarks import stream
+from benchmarks.rig import wait_for
 from streamdet.kafka import clients, wire
 from streamdet.kafka.reader import Reader
 
@@ -86,6 +87,21 @@ def test_a_fetch_that_is_cut_for_its_size_loses_nothing(rig, monkeypatch):
     rig.publish(stream.readings(10, range(300)))
     assert max(map(len, rig.input.read(0, 0, 3000))) == 1000
     assert read(rig) == oracle(rig)
+
+
+def test_what_was_fetched_ahead_comes_next_unless_its_partition_was_moved_or_dropped(rig):
+    rig.create_input(3)
+    rig.publish(stream.readings(30, range(10)))
+    with Reader(rig.kafka, rig.kafka.input_topic) as reader:
+        for partition in range(3):
+            reader.follow(partition, 0)
+        wait_for(lambda: reader.look_ahead(1), "a fetch")
+        reader.drop(1)
+        reader.follow(2, 5)
+        firsts = {}
+        while len(firsts) < 2:
+            firsts = {number: one.offsets[0] for number, one in reader.poll(1).items()} | firsts
+    assert firsts == {0: 0, 2: 5}
 
 
 def test_reading_deleted_records_raises_and_never_skips_silently(rig):

@@ -14,7 +14,7 @@ from kafka.structs import ConsumerGroupMetadata, OffsetAndMetadata
 
 from benchmarks import stream
 from benchmarks.rig import Rig, wait_for
-from streamdet.kafka import clients, topics
+from streamdet.kafka import clients, topics, workarounds
 from streamdet.kafka.background import in_background
 from streamdet.kafka.membership import Membership
 
@@ -219,6 +219,17 @@ def test_back_to_back_commits_meet_a_concurrent_transactions_reply(rig, monkeypa
     assert any(commit_meets_one() for _ in range(500))
     assert producer.config["retry_backoff_ms"] < KafkaProducer.DEFAULT_CONFIG["retry_backoff_ms"]
     producer.abandon()
+
+
+@pytest.mark.parametrize("cut", [1, 3, 4, 5, 11, 1000])
+def test_replies_are_whole_however_their_bytes_arrive(cut):
+    parser, bodies = workarounds._Parser(), [b"first", b"", b"x" * 300, b"last"]
+    parser._process_response = lambda reply: bytes(reply.read())
+    data = b"".join(len(body).to_bytes(4) + body for body in bodies)
+    pieces = (data[start : start + cut] for start in range(0, len(data), cut))
+    assert [reply for piece in pieces for reply in parser.receive_bytes(piece)] == bodies
+    with pytest.raises(errors.InvalidReceiveError):
+        parser.receive_bytes(b"HTTP/1.1 400")
 
 
 def test_a_partition_that_the_producer_does_not_know_is_a_kafka_error(rig):

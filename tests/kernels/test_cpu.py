@@ -1,11 +1,13 @@
 """What is particular to the fused CPU kernels."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
+from streamdet.models import cores
 from streamdet.models.kernels.cpu.codegen import LANES
 from streamdet.models.kernels.cpu.executor import CpuExecutor
 from streamdet.models.kernels.modules import build_module
@@ -19,6 +21,7 @@ from tests.kernels.oracle import (
     true_estimate,
     true_forecast,
 )
+from tests.kernels.test_lanes import check_against_numpy
 
 FORECASTER = random_network("forecaster", 3, 32)
 
@@ -28,6 +31,14 @@ def test_a_call_shared_between_threads_gives_the_same_bits():
     x = random_rows(network, 101)
     alone = CpuExecutor(network, True, threads=1).estimate(x)
     assert_same([CpuExecutor(network, True, threads=3).estimate(x)], alone)
+
+
+def test_cores_that_other_threads_occupy_are_not_offered(monkeypatch):
+    monkeypatch.setattr(cores, "COUNT", 4)
+    with ThreadPoolExecutor(1) as other:
+        with cores.occupied():
+            assert (cores.available(), other.submit(cores.available).result()) == (4, 3)
+        assert other.submit(cores.available).result() == 4
 
 
 def test_rounding_errors_do_not_build_up_over_a_long_stream():
@@ -96,6 +107,8 @@ def test_arguments_that_would_reach_outside_an_array_are_refused(channels, slots
 
 def check_every_kind(lanes):
     assert lanes == LANES
+    for columns in 3, 8, 19:
+        check_against_numpy(columns)
     for network in (
         random_network("bottleneck", 19, 21, 5, passes=7),
         random_network("dense", 33, 20, 5, 20, 33),
