@@ -19,8 +19,8 @@ from docker.broker import Cluster
 from streamdet.kafka.background import in_background
 
 PARTITIONS = 8
-FAULT_EVERY = 1500  # readings: some sixty alerts a second at half load
-SLICE = 500  # records that are sent together
+FAULT_EVERY = 1500  # readings: with their ends, 1.3 alerts in 1,000 records
+LINGER = 0.01  # seconds' worth of records that are sent together
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -74,12 +74,16 @@ class Load:
     """
 
     def __init__(self, rig: Rig, keys: int, first_second: int, rate: float, seconds: float) -> None:
-        self._rig, self._pause = rig, SLICE / rate
-        self._requests = []
-        for second in range(first_second, first_second + round(rate * seconds / keys)):
-            frame = stream.readings(keys, range(second, second + 1), fault_every=FAULT_EVERY)
-            for part in frame.iter_slices(SLICE):
-                self._requests += stream.encode(part, PARTITIONS)
+        size = max(round(rate * LINGER), 1)
+        self._rig, self._pause = rig, size / rate
+        self._requests: list[list[dict[int, bytes]]] = []
+        end, step = first_second + round(rate * seconds / keys), max(100 * size // keys, 1)
+        for second in range(first_second, end, step):
+            span = range(second, min(second + step, end))
+            frame = stream.readings(keys, span, fault_every=FAULT_EVERY)
+            self._requests += (
+                [*stream.encode(part, PARTITIONS)] for part in frame.iter_slices(size)
+            )
         self._sent: dict[int, list[tuple[int, float]]] = defaultdict(list)  # first offset, time
         self._alerts: list[tuple[dict, float]] = []
         self._over = threading.Event()
@@ -97,11 +101,12 @@ class Load:
     def _send(self) -> None:
         admin, topic = self._rig.admin, self._rig.kafka.input_topic
         leaders, due = stream.leaders(admin, topic), time.monotonic() + 1
-        for batches in self._requests:
+        for requests in self._requests:
             if self._over.wait(max(due - time.monotonic(), 0)):
                 return
-            for partition, offset in stream.produce(admin, topic, batches, leaders).items():
-                self._sent[partition].append((offset, due))  # a late sender counts against us
+            for batches in requests:
+                for partition, offset in stream.produce(admin, topic, batches, leaders).items():
+                    self._sent[partition].append((offset, due))  # a late sender counts against us
             due += self._pause
 
     def _listen(self) -> None:

@@ -1,6 +1,7 @@
 """All per-key state of one partition, as arrays indexed by slot."""
 
 from collections.abc import Iterable, Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class KeyTable:
         return len(self.slots)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
-        """[capacity, ...]; rows of free slots are blank."""
+        """[capacity, ...]; rows of free slots are blank, or zeros if never used."""
         return self._columns[column]
 
     def add(self, column: str, shape: tuple[int, ...], dtype: DTypeLike, blank: Any = 0) -> None:
@@ -44,12 +45,12 @@ class KeyTable:
 
     def assign(self, batch: Batch) -> tuple[NDArray[np.int32], list[int]]:
         """Each row's slot (NO_SLOT past the limit), and the slots that are new."""
-        known = self.slots.get
-        by_name = np.array([known(name, NO_SLOT) for name in batch.names], np.int32)
-        slots = by_name[batch.key]
-        unknown = batch.key[slots == NO_SLOT]
-        if not len(unknown):
+        known = map(self.slots.get, batch.names, repeat(NO_SLOT))
+        by_name = np.fromiter(known, np.int32, len(batch.names))
+        slots = by_name.take(batch.key)
+        if slots.min(initial=0) != NO_SLOT:
             return slots, []
+        unknown = batch.key[slots == NO_SLOT]
         # In order of arrival, so that the limit cuts at the same key whatever the batch size.
         keys, first = np.unique(unknown, return_index=True)
         admitted = keys[np.argsort(first)][: max(self.limit - len(self), 0)]
@@ -59,7 +60,7 @@ class KeyTable:
 
     def insert(self, names: Iterable[str]) -> list[int]:
         """Give blank rows to keys that have none."""
-        slots = []
+        slots, used = [], len(self.names)
         for name in names:
             if not self._free:
                 self._free.append(len(self.names))
@@ -72,9 +73,10 @@ class KeyTable:
             for column, old in self._columns.items():
                 # Spare rows of zeros take no memory until they are written.
                 new = self._columns[column] = np.zeros((self._capacity, *old.shape[1:]), old.dtype)
-                new[: len(old)] = old
-                if np.any(self._blanks[column]):
-                    new[len(old) :] = self._blanks[column]
+                new[:used] = old[:used]
+        if len(self.names) > used:
+            for column, array in self._columns.items():
+                array[used : len(self.names)] = self._blanks[column]
         return slots
 
     def name(self, slot: int) -> str:

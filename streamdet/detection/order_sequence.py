@@ -72,11 +72,22 @@ class Sequencer:
 
     def _run(self, rows: Rows, slots: NDArray[np.int32], flush: bool) -> Settled:
         clocks = self._table["order.clock"]
-        holding = np.unique(slots[clocks[slots, _QUEUED] + clocks[slots, _SUSPECT] > 0])
-        out = Settled.room(len(rows) + len(holding) * (self._rules.capacity + 1), self._width)
         slots = np.ascontiguousarray(slots)
+        held = _count_held(clocks, slots, np.zeros(len(clocks), np.bool_))
+        out = Settled.room(len(rows) + held, self._width)
         count = _sequence(rows, slots, flush, clocks, self._table["order.held"], self._rules, out)
         return out.take(slice(count))
+
+
+@loop
+def _count_held(
+    clocks: NDArray[np.int64], slots: NDArray[np.int32], counted: NDArray[np.bool_]
+) -> int:
+    held = 0
+    for slot in slots:
+        held += 0 if counted[slot] else clocks[slot, _QUEUED] + clocks[slot, _SUSPECT]
+        counted[slot] = True
+    return held
 
 
 @loop

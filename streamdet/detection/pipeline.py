@@ -122,9 +122,10 @@ class Pipeline:
     def _rounds(self, state: State, batch: Batch, slots: Slots) -> Iterator[Rows]:
         slots, time = np.ascontiguousarray(slots), np.ascontiguousarray(batch.time)
         waiting, start = np.arange(len(batch)), 0
+        room, later = np.empty(len(state.counts), np.int32), np.empty_like(waiting[: self._at_once])
         while start < len(batch):
             candidates = waiting[start : start + self._at_once]
-            count = _take_turns(state.counts, slots, candidates, np.empty_like(candidates))
+            count = _take_turns(state.counts, slots, candidates, room, later)
             places, start = waiting[start : start + count], start + count
             unbroken = places[-1] - places[0] + 1 == count  # then views will do
             rows = slice(places[0], places[-1] + 1) if unbroken else places
@@ -174,21 +175,22 @@ def _between_epochs(state: State, slot: int) -> bool:
 
 
 @loop
-def _take_turns(counts: Integers, slots: Slots, waiting: Integers, later: Integers) -> int:
+def _take_turns(
+    counts: Integers, slots: Slots, waiting: Integers, room: Slots, later: Integers
+) -> int:
     """Move to the front the rows that come before the end of their key's epoch, and count them."""
     for row in waiting:
         age = counts[slots[row], s.AGE]
-        counts[slots[row], s.ROOM] = epoch_end(age) - age
+        room[slots[row]] = epoch_end(age) - age
     due = 0
     for index, row in enumerate(waiting):
-        if counts[slots[row], s.ROOM] > 0:
-            counts[slots[row], s.ROOM] -= 1
+        if room[slots[row]] > 0:
+            room[slots[row]] -= 1
             waiting[due], due = row, due + 1
         else:
             later[index - due] = row
-    for index in range(len(waiting)):
-        waiting[index] = waiting[index] if index < due else later[index - due]
-        counts[slots[waiting[index]], s.ROOM] = 0
+    for index in range(due, len(waiting)):
+        waiting[index] = later[index - due]
     return due
 
 

@@ -1,9 +1,11 @@
 """The rows that a model is trained on: a bounded sample of keys, with each key's rows in order."""
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdet.config import Config
 from streamdet.detection.order import Sorter
@@ -42,7 +44,7 @@ class Sample:
         self.rows += len(batch)
         self._keep(self._sort(batch))
         while len(self._counts) > MAX_KEYS or (self._excess > 0 and len(self._counts) > MIN_KEYS):
-            hashes = sorted(map(key_hash, self._counts))
+            hashes = sorted(key_hashes(self._counts).tolist())
             self._hash_limit = hashes[min(len(hashes) * 3 // 4, MAX_KEYS)]
             self._rebuild(slice(None))
         if self._excess > 0:
@@ -96,7 +98,7 @@ class Sample:
         return min(typical / max(per_key, 5 * self._window), self.kept / total)
 
     def _keep(self, batch: Batch) -> None:
-        chosen = np.array([key_hash(name) < self._hash_limit for name in batch.names], np.bool_)
+        chosen = key_hashes(batch.names) < self._hash_limit
         batch = batch[chosen[batch.key]]
         if not len(batch):
             return
@@ -115,9 +117,10 @@ class Sample:
         self._keep(batch)
 
 
-def key_hash(name: str) -> int:
+def key_hashes(names: Collection[str]) -> NDArray[np.uint32]:
+    checksums = map(zlib.crc32, map(str.encode, names, repeat("utf-8"), repeat("replace")))
     # A CRC alone keeps the pattern of numbered names; the multiplication spreads it.
-    return zlib.crc32(name.encode(errors="replace")) * 2654435761 % (1 << 32)
+    return np.fromiter(checksums, np.uint32, len(names)) * np.uint32(2654435761)
 
 
 def leading_rows(config: Config, layout: Layout, batches: Iterable[Batch]) -> int:

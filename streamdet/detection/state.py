@@ -30,7 +30,7 @@ BLOCK = 9  # readings in the envelope's pending block
 DOUBTFUL = 10  # readings that were neither learnt nor alerted on, since the last block
 BORN = 11  # ns of the first reading that the calendar saw
 QUARTER = 12  # the quarter of an hour that the calendar has looked up
-ROOM = 13  # scratch
+PHASE = 13  # shifts the readings at which the window model runs
 TRIAL = 14  # blocks for which a new model's signals only learn their range
 COUNTS = 15
 

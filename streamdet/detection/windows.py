@@ -8,13 +8,17 @@ import numpy as np
 from streamdet.detection import state as s
 from streamdet.detection.state import SPANS, Doubles, Floats, Integers, Slots, State
 from streamdet.jit import inlined, loop
-from streamdet.jit.lanes import Lane, Values, first, lanes, where
+from streamdet.jit.lanes import Lane, Values, first, lanes, total, where
 
 Z_LIMIT = 1000.0
 NETWORK_LIMIT = 10.0  # the networks read z within this
 STATISTICS_LIMIT = 6.0  # so that one wild reading does not linger in the slow statistics
 FIRST_CHANGE = 6.0  # the z of a constant channel's first change, which gives it a scale
 GAP = 5  # a step in time this many times the longest recent one breaks the sequence
+
+# Keys that began together must not all run the window model on the same reading. So a key takes a
+# phase from the ups and downs of this many first readings, which neither name nor units change.
+PHASED = 8
 
 # A row of statistics is [STATISTICS, columns]; each of the last four kinds has a row for each span.
 NOW, MEAN, DEVIATION, HIGH, LOW = 0, 1, 4, 7, 10
@@ -70,6 +74,8 @@ def _observe(
             seen.scale[row, c] = units[s.SCALE, c]
             z, last, before = seen.z[row, c], recent[s.LAST, c], recent[s.BEFORE_LAST, c]
             ring[age % length, c], missing = z, math.isnan(z)
+            if age < PHASED:
+                counts[s.PHASE] = (33 * counts[s.PHASE] + int(total(where(z > last, 1, 0)))) % 8191
             seen.previous[row, 0, c], seen.previous[row, 1, c] = last, before
             seen.previous[row, 2, c] = recent[s.MEAN, c]
             recent[s.BEFORE_LAST, c] = where(missing, before, last)
@@ -81,7 +87,8 @@ def _observe(
         counts[s.AGE] += 1
         counts[s.UNBROKEN] += 1
         seen.window_of[row] = -1
-        if counts[s.AGE] % stride == 0 and counts[s.UNBROKEN] >= length:
+        due = age >= PHASED and (counts[s.AGE] + counts[s.PHASE]) % stride == 0
+        if due and counts[s.UNBROKEN] >= length:
             for t in range(length):
                 for c in lanes(columns):
                     z = ring[(age + 1 + t) % length, c]

@@ -22,6 +22,8 @@ from streamdet.kafka.transactions import Checkpoint, DeadLetter
 from streamdet.kafka.wire import Fetched
 from streamdet.records import Batch, Counts, Decoded, Decoder
 
+_FATES = [fate.name.lower() for fate in Fate]
+
 log = logging.getLogger(__name__)
 
 
@@ -67,9 +69,8 @@ class Partition:
         for at, offset, reason in decoded.rejects:
             (key,), (value,) = fetched.keys[at : at + 1], fetched.values[at : at + 1]
             self._dead_letters.append(DeadLetter(offset, key, value, reason))
-        fates = np.bincount(verdicts.fate, minlength=len(Fate)).tolist()
-        self.tally.update({fate.name.lower(): fates[fate] for fate in Fate})
-        self.tally.update(vars(decoded.counts))
+        fates = np.bincount(verdicts.fate, minlength=len(_FATES)).tolist()
+        self.tally.update(dict(zip(_FATES, fates, strict=True)) | vars(decoded.counts))
         return decoded.counts
 
     def apply(self, control: Control) -> None:

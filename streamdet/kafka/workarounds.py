@@ -236,3 +236,8 @@ class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]
 def fetch_whole(consumer: KafkaConsumer) -> None:
     """Make `poll` return `Fetched` items in place of records."""
     consumer._fetcher.PartitionRecords = _WholeFetch
+
+
+def has_fetched(consumer: KafkaConsumer) -> bool:
+    """Whether `poll` would return without waiting, and ask for more at once."""
+    return bool(consumer._fetcher._completed_fetches)

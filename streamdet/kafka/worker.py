@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 
@@ -28,7 +28,7 @@ from streamdet.records import Counts
 
 IDLE_POLL, BUSY_POLL = 0.25, 0.005  # seconds; busy while something in the background is awaited
 SHORTEST_ROUND = 0.015  # seconds: each step has a fixed cost, so let a few records gather
-BACKLOG = 4_000  # records in a round from which fetching overlaps work, and threads pay
+CROWDED = 4_000  # records in a round from which threads pay
 THREADS = min(cores.COUNT, 8)
 LAST_JOIN = 10.0  # seconds that a stopping worker gives a join, without which it cannot commit
 CHORES_EVERY = 0.5  # seconds
@@ -89,10 +89,11 @@ class Worker:
     def _step(self, fetched: dict[int, Fetched]) -> None:
         """Decode and detect. Raises before anything is committed if the input is unreadable."""
         partitions = [self.partitions[number] for number in fetched]
-        if sum(map(len, fetched.values())) < BACKLOG:
+        if sum(map(len, fetched.values())) < CROWDED:
             counts = [*map(Partition.step, partitions, fetched.values())]
         else:
             steps = [self._threads.submit(_step, one, fetched[one.number]) for one in partitions]
+            wait(steps[:-THREADS])  # records that were fetched any sooner would only grow stale
             while not (steps[-1].done() or self._reader.look_ahead(BUSY_POLL)):
                 pass
             counts = [step.result() for step in steps]

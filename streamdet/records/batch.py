@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -43,13 +43,14 @@ class Batch:
         return len(self.key)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        return replace(
-            self,
-            key=self.key[rows],
-            time=self.time[rows],
-            readings=self.readings[rows],
-            static=self.static[rows],
-            offset=self.offset[rows],
+        return type(self)(
+            self.names,
+            self.key[rows],
+            self.time[rows],
+            self.readings[rows],
+            self.static[rows],
+            self.offset[rows],
+            self.words,
         )
 
     @property

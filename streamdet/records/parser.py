@@ -107,10 +107,12 @@ def _columns(cells: Cells) -> Iterator[Column]:
             yield numbers
             continue
         others = token >= 0
-        index = cells.value_of[token[others]]
+        everywhere = others.all()
+        index = cells.value_of.take(token if everywhere else token[others])
         used = np.bincount(index).astype(np.bool_)
-        values = [*compress(cells.values, used.tolist())]
-        merged = np.empty(len(token), np.intp)
-        merged[others] = (np.cumsum(used) - 1)[index]
-        merged[~others] = np.arange(len(values), len(values) + len(token) - len(index))
-        yield Repeated(values + numbers[~others].tolist(), merged)
+        values, index = [*compress(cells.values, used.tolist())], (used.cumsum() - 1).take(index)
+        if not everywhere:  # each number is a value of its own
+            merged = len(values) - 1 + (~others).cumsum()
+            merged[others] = index
+            values, index = values + numbers[~others].tolist(), merged
+        yield Repeated(values, index)

@@ -41,7 +41,7 @@ class Spans:
     @property
     def size(self) -> int:
         """Bytes in all the spans."""
-        return int((self.bounds[:, 1] - self.bounds[:, 0]).clip(0).sum())
+        return _size(self.bounds)
 
     def condensed(self) -> tuple[Self, NDArray[np.int32]]:
         """The spans less nearly all repeats, and the index of each span's equal among those."""
@@ -76,6 +76,14 @@ def equal(a: Bytes, i: int, b: Bytes, j: int, size: int) -> bool:
         differing = a[np.uint64(i)] ^ b[np.uint64(j)]  # unsigned, so never counted from the end
         i, j, size = i + 1, j + 1, size - 1
     return not differing
+
+
+@loop
+def _size(bounds: Bounds) -> int:
+    size = 0
+    for row in range(len(bounds)):
+        size += max(bounds[row, 1] - bounds[row, 0], 0)
+    return size
 
 
 @loop

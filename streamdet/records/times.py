@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from streamdet.config.input import TIME_UNITS
 from streamdet.errors import ConfigError, InputError
+from streamdet.jit import loop
 from streamdet.records.batch import NO_TIME
 from streamdet.records.decoded import quote
 from streamdet.records.values import Column, Repeated, is_missing, text
@@ -81,22 +82,14 @@ class TimeParser:
 
     def epochs(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """Integers or floats. With no unit given, its size tells each value's unit."""
-        scale: Any = UNIT_NS.get(self._unit, 10**9)
+        times = np.empty(len(values), np.int64)
+        if self._unit != "excel":
+            _count_from_epoch(np.array(values), UNIT_NS.get(self._unit, 0), times)
+            return times
         with np.errstate(all="ignore"):
-            if self._unit == "excel":
-                values = np.round((values.astype(np.float64) - EXCEL_EPOCH) * 86400, 3)
-            rough = values.astype(np.float64)
-            if self._unit == "auto":
-                scale = 1000 ** (3 - np.searchsorted([1e11, 1e14, 1e17], np.abs(rough), "right"))
-            valid = (rough * scale >= EARLIEST) & (rough * scale < LATEST)
-        values = np.where(valid, values, 0)
-        whole = values.astype(np.int64)
-        # A float64 of today's epoch is good to a microsecond, and no further.
-        part = np.round((values - whole) * scale / 1000).astype(np.int64) * 1000
-        times = np.where(valid, whole * scale + part, NO_TIME)
-        if self._unit == "excel":
-            return self._instants(pl.Series(times).set(pl.Series(~valid), None).cast(_NAIVE))
-        return times
+            seconds = np.round((values.astype(np.float64) - EXCEL_EPOCH) * 86400, 3)
+        _count_from_epoch(seconds, UNIT_NS["s"], times)
+        return self._instants(pl.Series(times).set(pl.Series(times == NO_TIME), None).cast(_NAIVE))
 
     def _numeric(self, cells: pl.Series) -> NDArray[np.int64]:
         cells = cells.str.strip_chars()
@@ -144,6 +137,21 @@ class TimeParser:
         local = pl.Series(times).set(pl.Series(~valid), None).cast(_NAIVE)
         zoned = local.dt.replace_time_zone(self._zone, ambiguous="earliest", non_existent="null")
         return self._instants(zoned)
+
+
+@loop
+def _count_from_epoch(values: NDArray[Any], unit: int, times: NDArray[np.int64]) -> None:
+    """`unit` is in ns, or 0 to go by size."""
+    for row, value in enumerate(values):
+        size = abs(float(value))
+        scale = unit or (
+            10**9 if size < 1e11 else 10**6 if size < 1e14 else 10**3 if size < 1e17 else 1
+        )
+        times[row] = NO_TIME
+        if EARLIEST <= float(value) * scale < LATEST:
+            whole = np.int64(value)
+            # A float64 of today's epoch is good to a microsecond, and no further.
+            times[row] = whole * scale + np.int64(np.rint((value - whole) * scale / 1000)) * 1000
 
 
 def _in_turn(cells: pl.Series, readers: Iterable[_Reader]) -> NDArray[np.int64]:

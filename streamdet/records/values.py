@@ -147,7 +147,10 @@ def find_decimal(columns: Sequence[pl.Series], separator: str) -> Decimal:
 
 def distinct(values: Sequence[_T]) -> tuple[list[_T], NDArray[np.int32]]:
     """The distinct values, and the index of each value among them."""
-    index = dict(zip(dict.fromkeys(values), count()))
+    unique = dict.fromkeys(values)
+    if len(unique) == len(values):
+        return list(unique), np.arange(len(values), dtype=np.int32)
+    index = dict(zip(unique, count()))
     return list(index), np.fromiter(map(index.__getitem__, values), np.int32, len(values))
 
 
@@ -158,17 +161,11 @@ def labels(column: Column) -> tuple[list[str], NDArray[np.int32]]:
         column = Repeated(unique.tolist(), among)
     if isinstance(column, Repeated):
         names, index = labels(column.values)
-        return names, index[column.index_of]
-    if isinstance(column, pl.Series):
-        column = text(column).to_list()
-    elif not set(map(type, column)) <= {str}:  # True and 1 are one key to a dict
-        column = list(map(spell, column))
-    raw, index = distinct(column)
-    stripped = [(label or "").strip() for label in raw]
-    if stripped == raw:
-        return stripped, index
-    names, merged = distinct(stripped)
-    return names, merged[index]
+        return names, index.take(column.index_of)
+    texts: Sequence[Any] = text(column).to_list() if isinstance(column, pl.Series) else column
+    if not set(map(type, texts)) <= {str}:
+        texts = [spell(value) or "" for value in texts]
+    return distinct([*map(str.strip, texts)])
 
 
 def codes(column: Column, words: dict[float, str]) -> NDArray[np.float64]:

@@ -1,13 +1,12 @@
 """Verdicts to blocks: unbroken runs of normal readings, of a bounded sample of keys."""
 
-import functools
 from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdet.detection.sample import key_hash
+from streamdet.detection.sample import key_hashes
 from streamdet.detection.state import Doubles, Integers
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.records.batch import Batch
@@ -15,8 +14,6 @@ from streamdet.records.batch import Batch
 MOST_KEYS = 32
 ABSENT = 1024  # a key loses its seat once it has missed about this many turns
 HASHES = 1 << 32
-
-_hash = functools.lru_cache(maxsize=1 << 14)(key_hash)
 
 
 class Block(NamedTuple):
@@ -48,8 +45,8 @@ class Blocks:
         """Cheap, and safe in any thread."""
         rows, judged = verdicts.rows, verdicts.fate == Fate.JUDGED
         if count := int(np.count_nonzero(judged)):
-            hashes = np.fromiter(map(_hash, rows.names), np.int64, len(rows.names))
-            kept = np.flatnonzero(judged & (hashes <= self._highest_hash)[rows.key])
+            followed = key_hashes(rows.names) <= self._highest_hash
+            kept = np.flatnonzero(judged & followed.take(rows.key))
             self._waiting.append((rows[kept], verdicts.anomalous[kept], count))
 
     def cut(self) -> list[Block]:
@@ -61,12 +58,14 @@ class Blocks:
         rows, anomalous = Batch.join(batches), np.concatenate(flags)
         self._rows += sum(counts)
         keys = {rows.names[key]: key for key in np.unique(rows.key).tolist()}
-        seated = sorted({*self._seats, *keys}, key=lambda name: (_hash(name), name))[:MOST_KEYS]
+        names = [*{*self._seats, *keys}]
+        ranked = sorted(zip(key_hashes(names).tolist(), names, strict=True))[:MOST_KEYS]
+        seated = [name for _, name in ranked]
         blocks = []
         for name in filter(keys.__contains__, seated):
             own = np.flatnonzero(rows.key == keys[name])
             blocks += self._extend(Block(name, rows.time[own], rows.readings[own]), anomalous[own])
-        self._reseat(seated)
+        self._reseat(seated, ranked[-1][0] if len(seated) == MOST_KEYS else HASHES)
         return sorted(blocks, key=lambda block: block.time[-1])
 
     def _extend(self, new: Block, anomalous: NDArray[np.bool_]) -> list[Block]:
@@ -84,8 +83,7 @@ class Blocks:
         self._seats[key] = _Seat(Block(key, time[start:], readings[start:]), self._rows)
         return blocks
 
-    def _reseat(self, seated: list[str]) -> None:
-        highest = _hash(seated[-1]) if len(seated) == MOST_KEYS else HASHES
+    def _reseat(self, seated: list[str], highest: int) -> None:
         absent = self._rows - ABSENT * MOST_KEYS * HASHES // (highest + 1)
         self._seats = {key: self._seats[key] for key in seated if self._seats[key].heard > absent}
         self._highest_hash = highest if len(self._seats) == MOST_KEYS else HASHES
