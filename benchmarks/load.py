@@ -2,6 +2,7 @@
 
 import argparse
 import bisect
+import gc
 import json
 import os
 import tempfile
@@ -89,6 +90,7 @@ class Load:
         self._over = threading.Event()
 
     def __enter__(self) -> Self:
+        gc.collect()  # now, and not while it would delay the sender and the listener
         self._listener = in_background(self._listen)
         self.sender = in_background(self._send)
         return self

@@ -1,5 +1,6 @@
 """`streamdet run`."""
 
+import gc
 import signal
 import sys
 import threading
@@ -29,4 +30,6 @@ def command(config: ConfigFile = None, settings: Settings = None) -> None:
 
     from streamdet.kafka.daemon import Daemon
 
-    Daemon(loaded, stop, reloader).run()
+    daemon = Daemon(loaded, stop, reloader)
+    gc.freeze()  # or each full collection stalls alerts while it walks all that was imported
+    daemon.run()

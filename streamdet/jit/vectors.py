@@ -166,5 +166,10 @@ def _store(*arguments: Any) -> Any:
     emit = Emitter(*arguments)
     address, present, name = emit.access()
     value = emit.vector(2, Vector(emit.types[0].dtype))
-    emit.llvm(f"masked.store.{name}", ir.VoidType(), value, address, I32(1), present)
+    # AMD's CPUs before Zen 4 take some twenty times as long over a masked store.
+    with emit.builder.if_else(emit.builder.extract_element(present, I32(WIDTH - 1))) as cases:
+        with cases[0]:
+            emit.builder.store(value, address, align=1)
+        with cases[1]:
+            emit.llvm(f"masked.store.{name}", ir.VoidType(), value, address, I32(1), present)
     return emit.context.get_dummy_value()

@@ -35,11 +35,11 @@ class Operations:
         self._retrainer = Retrainer()
         self._alert_log = AlertLog()
         self._server = Server(config.http, self.board)
+        if config.retraining.enabled and not config.model.path:
+            importlib.import_module("river.drift")  # under load, it would stall scoring for seconds
 
     def __enter__(self) -> Self:
         self._server.start()
-        if self.config.retraining.enabled and not self.config.model.path:
-            importlib.import_module("river.drift")  # under load, it would stall scoring for seconds
         return self
 
     def __exit__(self, *_: object) -> None:

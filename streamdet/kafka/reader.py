@@ -12,7 +12,6 @@ from streamdet.kafka.failures import needing
 from streamdet.kafka.wire import Fetched
 
 STALL = 45.0  # seconds without progress after which records that must be there are given up
-TOP_UP, TOP_UP_BELOW = 0.01, 40_000  # seconds to wait for fresh records, if so few are at hand
 
 Offsets = dict[int, int]  # by partition
 
@@ -52,16 +51,6 @@ class Reader:
         if not self._following:
             time.sleep(seconds)
             return {}
-        if not workarounds.has_fetched(self._consumer):
-            return self._poll(seconds)
-        # Those have waited since the last poll. Taken alone, all later ones would be as stale.
-        polled = self._poll(0)
-        if sum(map(len, polled.values())) < TOP_UP_BELOW:
-            for number, fresh in self._poll(min(seconds, TOP_UP)).items():
-                polled[number] = polled[number].then(fresh) if number in polled else fresh
-        return polled
-
-    def _poll(self, seconds: float) -> dict[int, Fetched]:
         with needing("Read", self.topic):
             fetched = self._consumer.poll(seconds * 1000, max_records=len(self._following) + 1)
         return {place.partition: only for place, (only,) in fetched.items()}

@@ -56,15 +56,6 @@ class Fetched:
         cut = int(np.searchsorted(self.offsets, offset))
         return replace(self[:cut], end=min(offset, self.end)), self[cut:]
 
-    def then(self, later: Self) -> Self:
-        return replace(
-            later,
-            offsets=np.concatenate([self.offsets, later.offsets]),
-            timestamps=np.concatenate([self.timestamps, later.timestamps]),
-            keys=Spans.concatenate([self.keys, later.keys]),
-            values=Spans.concatenate([self.values, later.values]),
-        )
-
     @classmethod
     def nothing(cls, end: int) -> Self:
         return cls(np.empty(0, np.int64), np.empty(0, np.int64), Spans.of([]), Spans.of([]), end)

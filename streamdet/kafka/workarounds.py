@@ -234,10 +234,17 @@ class _WholeFetch(Fetcher.PartitionRecords):  # type: ignore[misc]
 
 
 def fetch_whole(consumer: KafkaConsumer) -> None:
-    """Make `poll` return `Fetched` items in place of records."""
-    consumer._fetcher.PartitionRecords = _WholeFetch
+    """Make `poll` return `Fetched` items in place of records, and fetch only when it has none.
 
+    The stock one asks for more as it returns some, and those go stale while the caller works. It
+    also sleeps for 100 ms if a reply arrives just after it has looked for one.
+    """
+    fetcher = consumer._fetcher
 
-def has_fetched(consumer: KafkaConsumer) -> bool:
-    """Whether `poll` would return without waiting, and ask for more at once."""
-    return bool(consumer._fetcher._completed_fetches)
+    def fetch_records(most: int, **options: Any) -> tuple[Any, bool]:
+        if records := fetcher.fetched_records(most)[0]:
+            return records, False
+        records, idle = Fetcher.fetch_records(fetcher, most, **options)
+        return records, idle and not fetcher._completed_fetches
+
+    fetcher.PartitionRecords, fetcher.fetch_records = _WholeFetch, fetch_records

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
@@ -28,7 +28,7 @@ from streamdet.records import Counts
 
 IDLE_POLL, BUSY_POLL = 0.25, 0.005  # seconds; busy while something in the background is awaited
 SHORTEST_ROUND = 0.015  # seconds: each step has a fixed cost, so let a few records gather
-CROWDED = 4_000  # records in a round from which threads pay
+CROWDED = 1_000  # records in a round from which threads pay
 THREADS = min(cores.COUNT, 8)
 LAST_JOIN = 10.0  # seconds that a stopping worker gives a join, without which it cannot commit
 CHORES_EVERY = 0.5  # seconds
@@ -93,8 +93,9 @@ class Worker:
             counts = [*map(Partition.step, partitions, fetched.values())]
         else:
             steps = [self._threads.submit(_step, one, fetched[one.number]) for one in partitions]
-            wait(steps[:-THREADS])  # records that were fetched any sooner would only grow stale
-            while not (steps[-1].done() or self._reader.look_ahead(BUSY_POLL)):
+            # Fetch once a thread is free: records that came any sooner would only grow stale.
+            self._threads.submit(lambda: None).result()
+            while not (all(map(Future.done, steps)) or self._reader.look_ahead(BUSY_POLL)):
                 pass
             counts = [step.result() for step in steps]
         if self._suspicion.raised_by(sum(counts, Counts())):

@@ -39,9 +39,7 @@ class Lstm(NamedTuple):
     """Weights that give u for each gate, with `units` padded to whole tiles."""
 
     inward: Floats  # [inputs + 1, 4 * units] for `affine`
-    recurrent: NDArray[
-        np.int16
-    ]  # [tile and DEPTH inputs, gate and lane and DEPTH], in order of use
+    recurrent: NDArray[np.int16]  # [tile and DEPTH inputs, gate and lane and DEPTH], as used
     scales: Floats  # [4, units] what one unit of an integer sum is worth
 
 
@@ -122,17 +120,17 @@ def activate(cells: Cells, rows: int, fresh: bool) -> None:
     gates, h, c, rounded = cells
     units = h.shape[1]
     for j in range(0, units, LANES):
-        for row in range(rows):
-            ui, pi, qi = _tanh(load(gates, row, j, 1))
-            uf, pf, qf = _tanh(load(gates, row, units + j, 1))
-            ug, pg, qg = _tanh(load(gates, row, 2 * units + j, 1))
+        for row in range(0, rows, 2):
+            ui, pi, qi = _tanh(load(gates, row, j, 2))
+            uf, pf, qf = _tanh(load(gates, row, units + j, 2))
+            ug, pg, qg = _tanh(load(gates, row, 2 * units + j, 2))
             written = fma(ui, pi, qi) * (ug * pg) / (qi * qg)  # 2 sigmoid(i) tanh(g)
-            before = zeros(c, 1) if fresh else load(c, row, j, 1)
+            before = zeros(c, 2) if fresh else load(c, row, j, 2)
             store(c, row, j, fma(fma(uf, pf, qf) / qf, before, written) * 0.5)
     for j in range(0, units, LANES):
-        for row in range(rows):
-            uo, po, qo = _tanh(load(gates, row, 3 * units + j, 1))
-            uc, pc, qc = _tanh(load(c, row, j, 1) * _K)
+        for row in range(0, rows, 2):
+            uo, po, qo = _tanh(load(gates, row, 3 * units + j, 2))
+            uc, pc, qc = _tanh(load(c, row, j, 2) * _K)
             output = fma(uo, po, qo) * (uc * pc) / (qo * (qc + qc))
             store(h, row, j, output)
             store(rounded, row, j, output * ONE)
