@@ -14,6 +14,7 @@ from benchmarks.limits import record_limit
 from benchmarks.markdown import print_table
 from streamdet.backtest import train_on
 from streamdet.config import load_config
+from streamdet.config.detection import ModelConfig
 from streamdet.detection.detector import Detector
 from streamdet.detection.judge import WARM_UP
 from streamdet.frames import FrameReader
@@ -42,6 +43,7 @@ CASES = {
     "Shifted mode": Case(("model.mode=shifted",)),
     "Aligned": Case(("model.architecture=aligned",)),
     "Hidden 64": Case(("model.hidden=64",)),
+    "No `window` head": Case((f"model.heads={[h for h in ModelConfig().heads if h != 'window']}",)),
 }
 
 
@@ -67,7 +69,8 @@ def measure(case: Case, device: str) -> list[str]:
                     detector.step(batch[row : row + case.batch])
                 seconds += time.perf_counter() - began
     each = seconds / (timed * case.keys)
-    share = f"{record_limit(model) / each:.0%}" if device == "cpu" else ""
+    whole = "window" in config.model.heads
+    share = f"{record_limit(model) / each:.0%}" if device == "cpu" and whole else ""
     state = detector.table.bytes_per_key / 1000
     return [f"{1 / each:,.0f}", f"{each * 1e6:.1f}", share, f"{state:.1f}", f"{training:.1f}"]
 

@@ -38,7 +38,7 @@ class ModelConfig(Section):
     score: ScoreName = "weighted_bayesian"
     """How a network's error and uncertainty make its score."""
     heads: list[Head] = Field(list(get_args(Head)), min_length=1)
-    """The heads that count towards the score."""
+    """The heads that count towards the score. `window` and `dense` run only if listed."""
     device: Device = "auto"
     """Where the networks train and score. `auto` takes CUDA when it is there."""
 

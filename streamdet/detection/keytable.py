@@ -1,6 +1,8 @@
 """All per-key state of one partition, as arrays indexed by slot."""
 
+import mmap
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -10,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from streamdet.records.batch import Batch
 
 NO_SLOT = -1
+_LARGE = 1 << 20  # bytes
 
 
 class KeyTable:
@@ -23,6 +26,7 @@ class KeyTable:
         self.slots: dict[str, int] = {}
         self.names: list[str | None] = []  # by slot; None where the slot is free
         self._free: list[int] = []
+        self._live: NDArray[np.int32] | None = None
         self._capacity = 1
         self._columns: dict[str, NDArray[Any]] = {}
         self._blanks: dict[str, Any] = {}
@@ -60,7 +64,7 @@ class KeyTable:
 
     def insert(self, names: Iterable[str]) -> list[int]:
         """Give blank rows to keys that have none."""
-        slots, used = [], len(self.names)
+        slots, used, self._live = [], len(self.names), None
         for name in names:
             if not self._free:
                 self._free.append(len(self.names))
@@ -71,8 +75,7 @@ class KeyTable:
         if len(self.names) > self._capacity:
             self._capacity = max(len(self.names), self._capacity * 5 // 4)
             for column, old in self._columns.items():
-                # Spare rows of zeros take no memory until they are written.
-                new = self._columns[column] = np.zeros((self._capacity, *old.shape[1:]), old.dtype)
+                new = self._columns[column] = _rows_like(old, self._capacity)
                 new[:used] = old[:used]
         if len(self.names) > used:
             for column, array in self._columns.items():
@@ -86,7 +89,9 @@ class KeyTable:
 
     def live(self) -> NDArray[np.int32]:
         """The slots in use, oldest key first: an order that a snapshot preserves."""
-        return np.fromiter(self.slots.values(), np.int32, len(self))
+        if self._live is None:
+            self._live = np.fromiter(self.slots.values(), np.int32, len(self))
+        return self._live
 
     def drop(self, slots: list[int]) -> None:
         """Forget keys."""
@@ -94,13 +99,16 @@ class KeyTable:
             array[slots] = self._blanks[column]
         for slot in slots:
             del self.slots[self.name(slot)]
-            self.names[slot] = None
+            self.names[slot] = self._live = None
         self._free += slots
 
     def export(self) -> tuple[list[str], dict[str, NDArray[Any]]]:
         """The keys, and a copy of their rows."""
         live = self.live()
-        return list(self.slots), {column: array[live] for column, array in self._columns.items()}
+        return list(self.slots), {
+            column: array.take(live, 0, _rows_like(array, len(live)), "clip")  # "raise" would copy
+            for column, array in self._columns.items()
+        }
 
     def load(self, names: list[str], columns: Mapping[str, NDArray[Any]]) -> None:
         """Fill an empty table from `export`. Raises ValueError if the columns do not fit."""
@@ -114,3 +122,17 @@ class KeyTable:
         slots = self.insert(names)
         for column, array in columns.items():
             self._columns[column][slots] = array
+
+
+def _rows_like(column: NDArray[Any], count: int) -> NDArray[Any]:
+    """Zeros that take no memory until they are written, nor after they are dropped.
+
+    malloc would keep what growth and snapshots free, which comes to a third of a large table.
+    """
+    shape, size = (count, *column.shape[1:]), count * column[:1].nbytes
+    if size < _LARGE:
+        return np.zeros(shape, column.dtype)
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, and not every kernel
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.ndarray(shape, column.dtype, memory)

@@ -33,6 +33,7 @@ from streamdet.models.scores import is_bayesian, weight
 from streamdet.records.batch import Batch
 
 TRIAL_BLOCKS = 12  # in which a new model's signals learn their range; longer than an epoch
+_NEVER = 1 << 62  # as a stride
 _VALUES_AT_ONCE = {"cpu": 1 << 14, "cuda": 1 << 20}  # rows times columns: a cache's, a GPU's worth
 # The longest span's extremes would hold one spike against a key for 128 readings.
 _SCORED = ~np.isin(range(STATISTICS), [w.HIGH + 2, w.LOW + 2])
@@ -64,6 +65,7 @@ class Pipeline:
             for name, network in model.networks.items()
         }
         self._at_once = _VALUES_AT_ONCE[device] // max(len(self.channels), 4) + 256
+        self._stride = facts.stride if "window" in settings.heads else _NEVER
         self._scratch = Scratch.blank(len(self.channels))
         self._shared = Shared(
             np.array(
@@ -110,7 +112,7 @@ class Pipeline:
         oddness = odd.ratio if odd else np.zeros(len(batch), np.float32)
         judged = Judged.blank(oddness, len(self.channels))
         for rows in self._rounds(state, batch, slots):
-            seen = observe(state, rows.slots, rows.time, rows.x, self.model.facts.stride)
+            seen = observe(state, rows.slots, rows.time, rows.x, self._stride)
             networks = self._networks(state, rows.slots, seen)
             if judge(state, shared, policies, rows, seen, networks, self._scratch, judged):
                 renewing = np.unique(rows.slots[state.counts[rows.slots, s.RENEW] > 0]).tolist()
@@ -149,9 +151,11 @@ class Pipeline:
         facts, statistics, window_loss = self.model.facts, seen.statistics, seen.z[:0]
         forecast = self._executors["forecaster"].forecast(seen.held, slots, state.lstm)
         weights = weight(self._settings.score, forecast.variance, facts.reg["forecaster"])
-        dense_loss = self._loss(
-            "dense", statistics.reshape(rows, -1), statistics, _STATISTIC_SHARES
-        )
+        if "dense" in self._settings.heads:
+            features = statistics.reshape(rows, -1)
+            dense_loss = self._loss("dense", features, statistics, _STATISTIC_SHARES)
+        else:
+            dense_loss = np.full_like(seen.z, np.nan)
         if len(seen.windows):
             x = seen.windows[:, : facts.window]
             target = np.ascontiguousarray(seen.windows[:, -facts.window :])

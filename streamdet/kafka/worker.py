@@ -92,12 +92,13 @@ class Worker:
         if sum(map(len, fetched.values())) < CROWDED:
             counts = [*map(Partition.step, partitions, fetched.values())]
         else:
-            steps = [self._threads.submit(_step, one, fetched[one.number]) for one in partitions]
+            step = cores.occupied()(Partition.step)
+            steps = [self._threads.submit(step, one, fetched[one.number]) for one in partitions]
             # Fetch once a thread is free: records that came any sooner would only grow stale.
             self._threads.submit(lambda: None).result()
             while not (all(map(Future.done, steps)) or self._reader.look_ahead(BUSY_POLL)):
                 pass
-            counts = [step.result() for step in steps]
+            counts = [*map(Future.result, steps)]
         if self._suspicion.raised_by(sum(counts, Counts())):
             with self.group.history() as history:
                 checks.check_newest(history, self.group.model.layout)
@@ -161,8 +162,3 @@ class Worker:
             self._loading.pop(number, None)
             if self.partitions.pop(number, None):
                 self._reader.drop(number)
-
-
-def _step(partition: Partition, fetched: Fetched) -> Counts:
-    with cores.occupied():
-        return partition.step(fetched)

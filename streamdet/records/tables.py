@@ -89,32 +89,61 @@ def _chunk_rows(columns: int) -> int:
 def _csv_chunks(
     stream: Stream, lines: Iterator[str], separator: str, names: list[str], skipped: int
 ) -> Iterator[Chunk]:
+    size = _chunk_rows(len(names))
+    while block := list(islice(lines, size)):
+        chunk, count = _split(block, separator, names, skipped), len(block)
+        if chunk is None:
+            chunk, count = _parse(chain(block, lines), size, separator, names, skipped)
+        skipped += count
+        if chunk.lines:
+            yield chunk._replace(fraction=stream.fraction)
+
+
+def _split(lines: list[str], separator: str, names: list[str], skipped: int) -> Chunk | None:
+    """What `_parse` would give, but sooner, if each line is just cells between separators."""
+    text = "".join([separator.join("_" * len(names)), "\n", *lines])  # polars sniffs the start
+    plain = separator.isascii() and '"' not in text and separator + " " not in text
+    if not plain or text.count(separator) != (len(lines) + 1) * (len(names) - 1):
+        return None
+    try:
+        frame = pl.read_csv(
+            text.encode(),
+            has_header=False,
+            separator=separator,
+            schema=dict.fromkeys(names, pl.String),
+        )[1:].fill_null("")
+    except pl.exceptions.PolarsError:  # a line is too long, and another too short
+        return None
+    if len(frame) != len(lines) or not frame[:, 0].str.contains(r"^[^\s\x1c-\x1f]").all():
+        return None
+    return Chunk(frame, range(skipped + 1, skipped + 1 + len(lines)), {}, None)
+
+
+def _parse(
+    lines: Iterator[str], size: int, separator: str, names: list[str], skipped: int
+) -> tuple[Chunk, int]:
+    """Up to `size` rows, and the number of lines that they took."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    width, size = len(names), _chunk_rows(len(names))
-    while True:
-        cells: list[str] = []
-        ends: list[int] = []
-        faults = {}
-        end = reader.line_num
-        try:
-            for row in reader:
-                end = reader.line_num
-                if not (row and row[0].strip()) and not "".join(row).strip():
-                    continue
-                if len(row) != width:
-                    if "".join(row[width:]).strip():
-                        faults[len(ends)] = f"more cells than the header's {width}: {len(row)}"
-                    row = row[:width] + [""] * (width - len(row))
-                cells += row
-                ends.append(end + skipped)
-                if len(ends) == size:
-                    break
-        except csv.Error as error:
-            raise InputError(f"line {end + skipped + 1}: {error}; is a quote left open?") from None
-        if not ends:
-            return
-        columns = (pl.Series(name, cells[at::width], pl.String) for at, name in enumerate(names))
-        yield Chunk(pl.DataFrame(list(columns)), ends, faults, stream.fraction)
+    cells: list[str] = []
+    ends: list[int] = []
+    width, faults, end = len(names), {}, 0
+    try:
+        for row in reader:
+            end = reader.line_num
+            if not (row and row[0].strip()) and not "".join(row).strip():
+                continue
+            if len(row) != width:
+                if "".join(row[width:]).strip():
+                    faults[len(ends)] = f"more cells than the header's {width}: {len(row)}"
+                row = row[:width] + [""] * (width - len(row))
+            cells += row
+            ends.append(end + skipped)
+            if len(ends) == size:
+                break
+    except csv.Error as error:
+        raise InputError(f"line {end + skipped + 1}: {error}; is a quote left open?") from None
+    columns = (pl.Series(name, cells[at::width], pl.String) for at, name in enumerate(names))
+    return Chunk(pl.DataFrame(list(columns)), ends, faults, None), end
 
 
 def _parquet_chunks(stream: Stream, stack: ExitStack) -> Iterator[Chunk]:

@@ -4,7 +4,6 @@ What a key learns depends on which of its readings were judged normal, so scores
 do not give another's alerts. Each setting is therefore really run, with the model trained once.
 """
 
-import os
 import random
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from streamdet.detection.alerts import Alert
 from streamdet.detection.calendar import DAY
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import InputError
+from streamdet.models import cores
 from streamdet.models.model import Model
 from streamdet.records import Batch, Layout
 from streamdet.setup.truth import KNOWN, match_known
@@ -91,11 +91,12 @@ class Sweep:
         if self.sampled:
             backtest, batches = self._on_sample(self.sampled)
 
+        @cores.occupied()
         def run(threshold: ThresholdConfig) -> Trial:
             return self._count(threshold, self._rerun(backtest, batches, threshold), self.sampled)
 
         trials = []
-        pool = ThreadPoolExecutor(os.cpu_count())
+        pool = ThreadPoolExecutor(cores.COUNT)
         try:
             for trial in pool.map(run, thresholds):
                 trials.append(trial)

@@ -11,6 +11,7 @@ from streamdet.detection.controls import Arm, Evict, Reload, Tick
 from streamdet.detection.detector import Detector
 from streamdet.detection.verdicts import Fate, Verdicts
 from streamdet.errors import ConfigError, InputError
+from streamdet.models.kernels.cpu.executor import CpuExecutor
 from tests.detection.streams import MONDAY, SECOND, batch_of, fit, judge, steps_of, waves, white
 
 SHORT, QUICK = "alerts.accept_after=300", "training.steps=30"
@@ -59,6 +60,40 @@ def test_channels_that_wake_up_or_keep_a_schedule_give_the_same_row_by_row():
     batch, model = batch_of(x, interval=300), fit(batch_of(waves(400, keys=4), interval=300), QUICK)
     row_by_row = in_pieces(Detector(model, load_config()), batch, lambda: 4)
     assert_same(judge(model, batch), row_by_row)
+
+
+@pytest.fixture
+def network_calls(monkeypatch):
+    """The shape of each input to the window and dense networks."""
+    shapes, estimate = [], CpuExecutor.estimate
+    monkeypatch.setattr(
+        CpuExecutor, "estimate", lambda self, x: shapes.append(x.shape) or estimate(self, x)
+    )
+    return shapes
+
+
+def test_keys_that_began_together_take_turns_at_the_window_model(wave_model, network_calls):
+    keys, stride = 400, wave_model.facts.stride
+    batch = batch_of(waves(100, keys))
+    in_pieces(Detector(wave_model, load_config()), batch, lambda: keys)
+    windows = [shape[0] for shape in network_calls if len(shape) == 3][-stride:]
+    assert sum(windows) == keys
+    assert max(windows) < 3 * keys / stride
+
+
+def test_a_head_that_is_turned_off_costs_nothing(wave_model, eventful, network_calls):
+    assert judge(wave_model, eventful, "model.heads=[forecast, level]").alerts
+    assert network_calls == []
+
+
+def test_a_large_fleet_survives_growth_and_a_snapshot(wave_model):
+    batch = batch_of(waves(110, keys=600))
+    batch = batch[np.argsort(batch.key // 200, kind="stable")]
+    whole, first = judge(wave_model, batch), Detector(wave_model, load_config())
+    before = in_pieces(first, batch[:-500], lambda: 9000)
+    second = Detector(wave_model, load_config())
+    second.restore(first.snapshot())
+    assert_same(whole, Verdicts.join([before, second.step(batch[-500:])]))
 
 
 def test_results_do_not_depend_on_other_keys(wave_model, eventful):

@@ -5,6 +5,7 @@ When one of the first kind fails after an upgrade, its workaround can go.
 
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition, errors
@@ -219,6 +220,46 @@ def test_back_to_back_commits_meet_a_concurrent_transactions_reply(rig, monkeypa
     assert any(commit_meets_one() for _ in range(500))
     assert producer.config["retry_backoff_ms"] < KafkaProducer.DEFAULT_CONFIG["retry_backoff_ms"]
     producer.abandon()
+
+
+@pytest.fixture(params=["stock", "mended"])
+def reading(request, rig, stock):
+    """A consumer that has read all there is, and whether it has our remedies."""
+    consumer, mended = stock(KafkaConsumer, fetch_max_wait_ms=5000), request.param == "mended"
+    if mended:
+        workarounds.fetch_whole(consumer)
+    consumer.assign([place := TopicPartition(rig.kafka.input_topic, 0)])
+    consumer.seek(place, 0)
+    rig.partitions = 1
+    rig.publish(stream.readings(1, range(1)))
+    wait_for(lambda: consumer.poll(1000), "the first record")
+    return consumer, mended
+
+
+def test_a_reply_that_races_a_poll_is_not_slept_on(rig, reading, monkeypatch):
+    (consumer, mended), naps = reading, []
+    fetcher, send = consumer._fetcher, consumer._fetcher.send_fetches
+
+    def send_late():
+        fetcher.send_fetches = send
+        rig.publish(stream.readings(1, range(1)))
+        wait_for(lambda: fetcher._completed_fetches, "the reply")
+        return send()
+
+    assert not consumer.poll(0)
+    fetcher.send_fetches = send_late
+    monkeypatch.setattr("kafka.consumer.group.time", SimpleNamespace(sleep=naps.append))
+    assert consumer.poll(30_000)
+    assert naps[:1] == ([] if mended else [0.1])
+
+
+def test_records_are_not_fetched_long_before_they_are_wanted(rig, reading):
+    consumer, mended = reading
+    assert not consumer.poll(0)
+    rig.publish(stream.readings(1, range(1)))
+    wait_for(lambda: consumer._fetcher._completed_fetches, "the reply")
+    assert consumer.poll(0)
+    assert consumer._fetcher.in_flight_fetches() != mended
 
 
 @pytest.mark.parametrize("cut", [1, 3, 4, 5, 11, 1000])

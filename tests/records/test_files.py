@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from streamdet.config.input import InputConfig
 from streamdet.errors import InputError
@@ -180,3 +182,25 @@ def test_standard_input_is_read_like_a_file(pack, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(gzip.compress(pack(csv())))))
     with open_file("-", InputConfig()) as reader:
         assert Batch.join(list(reader)).readings.tolist() == READINGS
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(st.data(), st.integers(1, 3), st.sampled_from(",;\t "))
+def test_the_quick_way_through_plain_csv_gives_the_same_cells(data, width, separator):
+    odd = st.text('1a é,;\t"#\0\ufeff\x1c\x85\r\n', max_size=2)
+    row = st.lists(st.sampled_from(["1.5", "a", ""]) | odd, min_size=width, max_size=width)
+    rows = data.draw(
+        st.lists(st.tuples(row, st.sampled_from(["\n", "\r\n", "\r", ""])), min_size=1)
+    )
+    text = "".join(separator.join(cells) + end for cells, end in rows)
+    lines, names = [*io.StringIO(text, newline="")], [*"abc"[:width]]
+    if lines and (quick := tables._split(lines, separator, names, 7)):
+        careful, count = tables._parse(iter(lines), len(lines), separator, names, 7)
+        assert quick.frame.rows() == careful.frame.rows()
+        assert ([*quick.lines], quick.faults, len(lines)) == (careful.lines, careful.faults, count)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_plain_csv_takes_the_quick_way(end):
+    quick = tables._split([f"a,1,{end}", f"b,,2{end}", "c,3,4"], ",", [*"xyz"], 1)
+    assert quick.frame.rows() == [("a", "1", ""), ("b", "", "2"), ("c", "3", "4")]
