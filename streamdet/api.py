@@ -16,7 +16,7 @@ from streamdet.config.loading import validate
 from streamdet.detection.alerts import Alert
 from streamdet.detection.controls import Arm, Flush
 from streamdet.detection.detector import Detector
-from streamdet.detection.verdicts import Fate, Verdicts
+from streamdet.detection.verdicts import FATE_NAMES, Fate, Verdicts
 from streamdet.errors import InputError
 from streamdet.frames import Data, FrameReader, as_frame, from_records
 from streamdet.models.model import Model
@@ -26,7 +26,7 @@ from streamdet.storage import Format
 Settings = Config | Mapping[str, Any] | str | PathLike[str] | None
 """A Config, a mapping shaped like the YAML, or the path of a YAML file."""
 
-_FATES = pl.Series([fate.name.lower() for fate in Fate])
+_FATES = pl.Series(FATE_NAMES)
 
 
 class _Header(msgspec.Struct):

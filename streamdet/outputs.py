@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streamdet.detection.alerts import Alert
-from streamdet.detection.verdicts import Fate, Verdicts
+from streamdet.detection.verdicts import FATE_NAMES, Verdicts
 from streamdet.errors import InputError, StreamdetError
 
 _ROW = np.dtype(
@@ -28,7 +28,7 @@ _ROW = np.dtype(
         ("opened", np.uint8),
     ]
 )
-_FATES = pl.Series(["rejected", *(fate.name.lower() for fate in Fate)])
+_FATES = pl.Series(["rejected", *FATE_NAMES])
 _CHUNK = 1 << 14
 
 

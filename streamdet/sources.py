@@ -25,11 +25,10 @@ from streamdet.records import (
     Survey,
     open_file,
 )
+from streamdet.records.decoded import KEPT_REJECTS
 
 if TYPE_CHECKING:
     from streamdet.kafka.history import History, Merged
-
-_KEPT_REJECTS = 10
 
 
 class TopicReader:
@@ -70,7 +69,7 @@ class TopicReader:
         from streamdet.kafka.history import decode
 
         decoded = decode(self._decoder, merged.records)
-        for at, offset, reason in decoded.rejects[: _KEPT_REJECTS - len(self.rejects)]:
+        for at, offset, reason in decoded.rejects[: KEPT_REJECTS - len(self.rejects)]:
             place = f"partition {merged.partition[at]}, offset {merged.offset[at]}"
             self.rejects.append(Reject(self.counts.records + at + 1, offset, f"{reason} ({place})"))
         self.counts += decoded.counts

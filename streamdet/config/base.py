@@ -2,7 +2,7 @@
 
 import re
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
 
@@ -20,6 +20,10 @@ class Section(BaseModel):
         allow_inf_nan=False,
         hide_input_in_errors=True,
     )
+
+    def over(self, base: Self) -> Self:
+        """`base`, with the settings that were given here."""
+        return base.model_copy(update={name: getattr(self, name) for name in self.model_fields_set})
 
 
 def _duration(value: Any) -> timedelta:

@@ -4,12 +4,12 @@ import fnmatch
 import math
 import re
 from datetime import timedelta
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from streamdet.config import Config
-from streamdet.config.base import Section, nanoseconds
+from streamdet.config.base import nanoseconds
 from streamdet.config.detection import AlertsConfig, ThresholdConfig
 from streamdet.detection.columns import Columns
 from streamdet.detection.state import Doubles
@@ -20,7 +20,6 @@ BUDGET, FIXED, HOLD, TRUSTING, RULED, ACCEPT_READINGS, ACCEPT_TIME, RESOLVE_AFTE
 PATIENCE, MUTE = 8, 9  # PATIENCE is `accept_after` in readings, however it was given
 DIRECTION, MIN_DEVIATION = range(2)
 _SIGNS = {"up": 1, "down": -1, "both": 0}
-_S = TypeVar("_S", bound=Section)
 
 
 class Policies(NamedTuple):
@@ -33,9 +32,9 @@ class Rulebook:
 
     def __init__(self, config: Config, model: Model, columns: Columns) -> None:
         overrides = config.overrides
-        self.thresholds = [_over(config.threshold, each.threshold) for each in overrides]
+        self.thresholds = [each.threshold.over(config.threshold) for each in overrides]
         self.thresholds.append(config.threshold)
-        self.alerts = [*(_over(config.alerts, each.alerts) for each in overrides), config.alerts]
+        self.alerts = [*(each.alerts.over(config.alerts) for each in overrides), config.alerts]
         self._patterns = [
             re.compile("|".join(map(fnmatch.translate, np.atleast_1d(each.keys))) or "(?!)")
             for each in overrides
@@ -58,12 +57,6 @@ def budget(threshold: ThresholdConfig, model: Model) -> float:
     if isinstance(every, timedelta):
         return max(nanoseconds(every) / model.interval, 1)
     return model.false_alert_every if every == "auto" else every
-
-
-def _over(base: _S, changes: _S) -> _S:
-    return base.model_copy(
-        update={name: getattr(changes, name) for name in changes.model_fields_set}
-    )
 
 
 def _settings(threshold: ThresholdConfig, alerts: AlertsConfig, model: Model) -> Doubles:

@@ -23,6 +23,9 @@ class Fate(IntEnum):
     EMPTY = 6  # every value was missing
 
 
+FATE_NAMES = [fate.name.lower() for fate in Fate]  # as users see them
+
+
 @dataclass
 class Verdicts:
     """The rows that a step settled, and the alerts that it raised.

@@ -12,7 +12,7 @@ from streamdet.config import Config
 from streamdet.detection.alerts import Alert
 from streamdet.detection.controls import Arm, Control, Evict, Reload, SwitchModel, Tick
 from streamdet.detection.detector import Detector
-from streamdet.detection.verdicts import Fate, Verdicts
+from streamdet.detection.verdicts import FATE_NAMES, Verdicts
 from streamdet.kafka import journal
 from streamdet.kafka.clock import EventClock
 from streamdet.kafka.group import Group
@@ -21,8 +21,6 @@ from streamdet.kafka.journal import Ledger, Snapshot
 from streamdet.kafka.transactions import Checkpoint, DeadLetter
 from streamdet.kafka.wire import Fetched
 from streamdet.records import Batch, Counts, Decoded, Decoder
-
-_FATES = [fate.name.lower() for fate in Fate]
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +67,8 @@ class Partition:
         for at, offset, reason in decoded.rejects:
             (key,), (value,) = fetched.keys[at : at + 1], fetched.values[at : at + 1]
             self._dead_letters.append(DeadLetter(offset, key, value, reason))
-        fates = np.bincount(verdicts.fate, minlength=len(_FATES)).tolist()
-        self.tally.update(dict(zip(_FATES, fates, strict=True)) | vars(decoded.counts))
+        fates = np.bincount(verdicts.fate, minlength=len(FATE_NAMES)).tolist()
+        self.tally.update(dict(zip(FATE_NAMES, fates, strict=True)) | vars(decoded.counts))
         return decoded.counts
 
     def apply(self, control: Control) -> None:

@@ -12,6 +12,9 @@ Record = tuple[bytes | None, bytes | None, int, int]
 """Key, value, timestamp in ms, offset."""
 
 
+KEPT_REJECTS = 10  # that a reader keeps, to show
+
+
 class Malformed(Exception):
     """One record cannot be read. The message is the reason."""
 

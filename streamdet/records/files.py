@@ -16,7 +16,7 @@ from streamdet.errors import InputError
 from streamdet.records import values
 from streamdet.records.batch import NO_TIME, Batch, Layout
 from streamdet.records.columns import Builder
-from streamdet.records.decoded import Counts, Decoded, FailureWatch, Reject
+from streamdet.records.decoded import KEPT_REJECTS, Counts, Decoded, FailureWatch, Reject
 from streamdet.records.decoder import Decoder, sample_fields
 from streamdet.records.limits import MAX_RECORD_BYTES
 from streamdet.records.names import match
@@ -27,7 +27,6 @@ from streamdet.records.survey import SAMPLE_ROWS, find_time, survey
 from streamdet.records.tables import Table, open_table
 from streamdet.records.times import TimeParser, find_parser
 
-_KEPT_REJECTS = 10
 _CHUNK_BYTES = 16 << 20
 _CLOCK = r"^\s*\d\d?:\d\d(:\d\d([.,]\d+)?)?\s*([AaPp][Mm])?\s*$"
 
@@ -90,7 +89,7 @@ class FileReader:
             for decoded in self._decoded:
                 # Once most of a file has been read, a bad stretch is no reason to give it up.
                 self.counts += decoded.counts
-                self.rejects += decoded.rejects[: _KEPT_REJECTS - len(self.rejects)]
+                self.rejects += decoded.rejects[: KEPT_REJECTS - len(self.rejects)]
                 if self.counts.rejected * 2 > self.counts.records:
                     watch.add(decoded)
                     watch.finish()

@@ -36,10 +36,8 @@ def allowances(config: Config, rates: Mapping[str, float], auto: int | None) -> 
     for override in [*config.overrides, Override(keys="*")]:
         patterns = [override.keys] if isinstance(override.keys, str) else override.keys
         own = [left.pop(key) for key in list(left) if any(fnmatchcase(key, p) for p in patterns)]
-        changes = {n: getattr(override.threshold, n) for n in override.threshold.model_fields_set}
-        muted = override.alerts if "mute" in override.alerts.model_fields_set else config.alerts
-        rule, a_day = _allowance(config.threshold.model_copy(update=changes), own, auto)
-        if muted.mute:
+        rule, a_day = _allowance(override.threshold.over(config.threshold), own, auto)
+        if override.alerts.over(config.alerts).mute:
             rule, a_day = "muted", 0
         whose = f"keys {spell(override.keys)}"
         if len(found) == len(config.overrides):
