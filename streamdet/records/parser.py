@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import compress
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,10 @@ class Parsed(NamedTuple):
 class Parser:
     def __init__(self, fields: Sequence[str], wire: Wire, settings: InputConfig) -> None:
         self._fields, self._wire, self._settings = fields, wire, settings
+        paths = filter(None, [*fields, settings.readings, settings.value])
+        self._used = {
+            start for path in paths for start in accumulate(path.split("."), "{}.{}".format)
+        }
         self._stencils = Stencils(fields, self._read)
         self._credit = float(CREDIT)
 
@@ -52,7 +56,10 @@ class Parser:
         )
 
     def _read(self, payload: bytes) -> list[Reading]:
-        return readings_of(self._wire.value(payload), self._settings)
+        record = self._wire.value(payload)
+        if type(record) is dict and not record.keys() <= self._used:  # a waveform, say
+            record = {name: value for name, value in record.items() if name in self._used}
+        return readings_of(record, self._settings)
 
     def _parse_each(
         self,

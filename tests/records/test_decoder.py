@@ -39,6 +39,12 @@ def outcome(results):
     return rows, [reject[1:] for result in results for reject in result.rejects]
 
 
+def test_an_unused_field_may_be_too_wide_or_deep_to_flatten():
+    deep = json.loads("[" * 20 + "]" * 20)
+    decoded = decode({"a": 1, "b": 2, "wave": [0.5] * 5000}, {"a": 3, "b": 4, "trace": deep})
+    assert decoded.batch.readings.tolist() == [[1, 2], [3, 4]]
+
+
 def test_missing_values_are_masked_and_counted():
     decoded = decode({"a": None, "b": 1}, {"b": 2}, {"a": NAN, "b": -np.inf}, b'{"a":1e999,"b":""}')
     np.testing.assert_equal(decoded.batch.readings, [[NAN, 1], [NAN, 2], [NAN, NAN], [NAN, NAN]])
