@@ -43,6 +43,7 @@ CASES = {
     "Shifted mode": Case(("model.mode=shifted",)),
     "Aligned": Case(("model.architecture=aligned",)),
     "Hidden 64": Case(("model.hidden=64",)),
+    "Stride 32": Case(("model.stride=32",)),
     "No `window` head": Case((f"model.heads={[h for h in ModelConfig().heads if h != 'window']}",)),
 }
 
