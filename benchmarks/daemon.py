@@ -71,22 +71,26 @@ def measure(options: argparse.Namespace, keys: int) -> Measured:
         worker = rig.spawn()
         # The first readings of a key are cheaper: they are not judged yet.
         rate, cpu = throughput(rig, worker, keys * seconds, skip=keys * WARM_UP)
-        with load.Load(rig, keys, seconds, rate / 2, LATENCY_SECONDS) as half:
-            half.sender.result()
-            rig.catch_up()
-        delays = [1000 * (one.read - one.sent) for one in half.timed()]
+        delays = {}
+        for name, pace in ("half", rate / 2), ("a tenth", rate / 10):
+            with load.Load(rig, keys, seconds, pace, LATENCY_SECONDS) as steady:
+                steady.sender.result()
+                rig.catch_up()
+            seconds += round(pace * LATENCY_SECONDS / keys)
+            median, p99 = np.percentile([one.read - one.sent for one in steady.timed()], [50, 99])
+            delays[f"Record sent to alert read at {name} of that load: median, p99"] = (
+                f"{median * 1000:.0f} ms, {p99 * 1000:.0f} ms"
+            )
         state, packed = (size / keys / 1000 for size in snapshot_bytes(rig))
         busy = load.cpu_seconds(worker.pid)
         time.sleep(IDLE_SECONDS)
         idle = (load.cpu_seconds(worker.pid) - busy) / IDLE_SECONDS
-        memory = load.resident_mb(worker.pid)
-    median, p99 = np.percentile(delays, [50, 99])
+        memory, peak = load.resident_mb(worker.pid), load.resident_mb(worker.pid, "VmHWM")
     cells = {
         "Records a second": f"{rate:,.0f}",
         "CPU for each record": f"{cpu * 1e6:.1f} µs",
-        "Record sent to alert read, at half load": f"{median:.0f} ms ({len(delays)} alerts)",
-        "The same, 99th percentile": f"{p99:.0f} ms",
-        "Resident memory": f"{memory} MB",
+        **delays,
+        "Resident memory, and its peak": f"{memory} MB, {peak} MB",
         "State for each key": f"{state:.1f} KB, and {packed:.1f} KB in a snapshot",
         "Idle": f"{idle:.1%} of a core",
     }

@@ -14,6 +14,7 @@ from streamdet.kafka.background import in_background
 from streamdet.kafka.committer import Committer
 from streamdet.kafka.group import Group
 from streamdet.kafka.membership import Membership
+from streamdet.kafka.memory import Trimmer
 from streamdet.kafka.operations import Operations
 from streamdet.kafka.partition import Partition
 from streamdet.kafka.reader import Reader
@@ -26,7 +27,7 @@ from streamdet.kafka.wire import Fetched
 from streamdet.models import cores
 from streamdet.records import Counts
 
-IDLE_POLL, BUSY_POLL = 0.25, 0.005  # seconds; busy while something in the background is awaited
+IDLE_POLL, BUSY_POLL = 0.5, 0.005  # seconds; busy while something in the background is awaited
 SHORTEST_ROUND = 0.015  # seconds: each step has a fixed cost, so let a few records gather
 CROWDED = 1_000  # records in a round from which threads pay
 THREADS = min(cores.COUNT, 8)
@@ -53,6 +54,7 @@ class Worker:
         self._loading: dict[int, Future[Partition]] = {}
         self._loaders = threading.Semaphore(4)
         self._suspicion = checks.Suspicion()
+        self._trimmer = Trimmer()
         self._chores_at = 0.0
         self._threads = keep(ThreadPoolExecutor(THREADS))
         self._transactions = keep(Transactions(kafka, writer))
@@ -115,7 +117,9 @@ class Worker:
                 step = min(nanoseconds(expire_after) // 8, LONGEST_TICK)
                 if (moment := partition.clock.tick(step, time.time_ns())) is not None:
                     partition.apply(Tick(partition.position, moment))
-        self.report.tend(partitions, sum(map(self.watch.lag, partitions)), now)
+        lag = sum(map(self.watch.lag, partitions))
+        self.report.tend(partitions, lag, now)
+        self._trimmer.tend(lag)
 
     def _commit(self, checkpoints: list[Checkpoint]) -> None:
         self._transactions.commit(checkpoints, self._membership.member, self.group.admin)
