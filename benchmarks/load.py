@@ -89,13 +89,14 @@ class Load:
         self._over = threading.Event()
 
     def __enter__(self) -> Self:
-        gc.collect()  # now, and not while it would delay the sender and the listener
+        gc.disable()  # a collection here would hold up the sender, and count as latency
         self._listener = in_background(self._listen)
         self.sender = in_background(self._send)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._over.set()
+        gc.enable()
         self.sender.result()
         self._listener.result()
 
