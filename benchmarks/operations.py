@@ -21,6 +21,7 @@ from docker.broker import Cluster, free_ports
 from streamdet.config import Config
 from streamdet.detection.detector import Detector
 from streamdet.detection.order import Ordered
+from streamdet.models import cores
 from streamdet.models.model import Model
 from streamdet.records import Batch
 from streamdet.reporting.recent import Recent
@@ -31,6 +32,7 @@ KEYS, RATE, SECONDS = 500, 10_000, 80  # of the load: records a second, and for 
 
 def record_costs(model: Model, keys: int = 1000, steps: int = 1500) -> list[tuple[str, str]]:
     """In batches of one reading of each key."""
+    cores.COUNT = 1  # only this thread's time is counted
     config, spent = Config(), Counter()
     detector, monitor, recent = Detector(model, config), Monitor(model), Recent()
 
@@ -45,10 +47,10 @@ def record_costs(model: Model, keys: int = 1000, steps: int = 1500) -> list[tupl
         readings = frame.select(model.layout.channels).to_numpy(order="c")
         columns = frame["ts"].to_numpy() * 10**9, readings, readings[:, :0], np.arange(keys)
         batch = Batch(frame["sensor"].to_list(), key, *columns)
-        verdicts = timed("The whole Detector", detector.step, batch)
-        timed("Of that, silence", detector.silence.arrive, key)
+        verdicts = detector.step(batch)
+        timed("Listening for silence", detector.silence.arrive, key)
         nothing = np.empty(0, np.uint8)
-        timed("Of that, silence", detector.silence.hear, Ordered(batch, key, batch[:0], nothing))
+        timed("Listening for silence", detector.silence.hear, Ordered(batch, key, batch[:0], nothing))
         timed("Watching for drift", monitor.add, verdicts)
         if step % 25 == 0:
             timed("Watching for drift", monitor.review, config)

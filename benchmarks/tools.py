@@ -15,6 +15,7 @@ from benchmarks import stream
 from benchmarks.markdown import print_table
 
 COMMANDS = (
+    "--help",
     "init fleet.parquet --force",
     "check --offline -c streamdet.yaml",
     "check fleet.parquet -c streamdet.yaml",
