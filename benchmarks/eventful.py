@@ -6,6 +6,7 @@ python -m benchmarks.eventful [--faults 20] [--seed 0]
 import argparse
 import sys
 import tempfile
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -75,8 +76,8 @@ class EventfulTrial(faults.Trial):
             wait_for(lambda: len(self._rig.committed()) == faults.PARTITIONS, "every journal")
             self._edit()
         elif fault == SILENCE:
-            before, self._silent = self._log().count("silence open"), True
-            wait_for(lambda: self._log().count("silence open") > before, "a silence")
+            since, self._silent = time.time(), True
+            wait_for(lambda: self._silence_opened(since), "a silence")
         elif fault == RETURN:
             self._silent = False
         elif fault == DRIFT:
@@ -93,6 +94,14 @@ class EventfulTrial(faults.Trial):
 
     def _log(self) -> str:
         return self._rig.log.read_text()
+
+    def _silence_opened(self, since: float) -> bool:
+        """Asks the topic, since a busy worker logs only some of its alerts."""
+        with suppress(errors.KafkaError):
+            records = self._rig.records(self._rig.kafka.alert_topic)
+            new = [msgspec.json.decode(one.value) for one in records if one.timestamp > since * 1e3]
+            return any((alert["kind"], alert["status"]) == ("silence", "open") for alert in new)
+        return False
 
     def _retrained(self) -> bool:
         with suppress(errors.KafkaError):

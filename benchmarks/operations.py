@@ -50,7 +50,9 @@ def record_costs(model: Model, keys: int = 1000, steps: int = 1500) -> list[tupl
         verdicts = detector.step(batch)
         timed("Listening for silence", detector.silence.arrive, key)
         nothing = np.empty(0, np.uint8)
-        timed("Listening for silence", detector.silence.hear, Ordered(batch, key, batch[:0], nothing))
+        timed(
+            "Listening for silence", detector.silence.hear, Ordered(batch, key, batch[:0], nothing)
+        )
         timed("Watching for drift", monitor.add, verdicts)
         if step % 25 == 0:
             timed("Watching for drift", monitor.review, config)
