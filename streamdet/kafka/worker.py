@@ -78,6 +78,7 @@ class Worker:
                 self._chores(now)
             self._saver.tend(partitions, now)
             self.committer.tend(partitions, now)
+            self._trimmer.tend(sum(map(len, fetched.values())), time.monotonic())
 
             time.sleep(max(now + SHORTEST_ROUND - time.monotonic(), 0) if fetched else 0)
         self._hand_over({*self.partitions})
@@ -117,9 +118,7 @@ class Worker:
                 step = min(nanoseconds(expire_after) // 8, LONGEST_TICK)
                 if (moment := partition.clock.tick(step, time.time_ns())) is not None:
                     partition.apply(Tick(partition.position, moment))
-        lag = sum(map(self.watch.lag, partitions))
-        self.report.tend(partitions, lag, now)
-        self._trimmer.tend(lag)
+        self.report.tend(partitions, sum(map(self.watch.lag, partitions)), now)
 
     def _commit(self, checkpoints: list[Checkpoint]) -> None:
         self._transactions.commit(checkpoints, self._membership.member, self.group.admin)
