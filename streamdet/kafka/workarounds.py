@@ -237,14 +237,23 @@ def fetch_whole(consumer: KafkaConsumer) -> None:
     """Make `poll` return `Fetched` items in place of records, and fetch only when it has none.
 
     The stock one asks for more as it returns some, and those go stale while the caller works. It
-    also sleeps for 100 ms if a reply arrives just after it has looked for one.
+    also sleeps for 100 ms if a reply arrives just after it has looked for one. And a wait that runs
+    out leaves a reference cycle, which holds its callers' records until a full collection.
     """
     fetcher = consumer._fetcher
 
-    def fetch_records(most: int, **options: Any) -> tuple[Any, bool]:
+    def fetch_records(most: int, timeout_ms: float, **_: Any) -> tuple[Any, bool]:
+        """Also says whether there is nothing to wait for."""
         if records := fetcher.fetched_records(most)[0]:
             return records, False
-        records, idle = Fetcher.fetch_records(fetcher, most, **options)
-        return records, idle and not fetcher._completed_fetches
+        fetcher.send_fetches()
+        pending, answered = [*fetcher._fetch_futures], threading.Event()
+        if not fetcher._completed_fetches:
+            if not pending:
+                return {}, True
+            for fetch in pending:
+                fetch.add_both(lambda _: answered.set())
+            answered.wait(timeout_ms / 1000)
+        return fetcher.fetched_records(most)[0], False
 
     fetcher.PartitionRecords, fetcher.fetch_records = _WholeFetch, fetch_records

@@ -3,7 +3,9 @@
 When one of the first kind fails after an upgrade, its workaround can go.
 """
 
+import gc
 import time
+import weakref
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -260,6 +262,21 @@ def test_records_are_not_fetched_long_before_they_are_wanted(rig, reading):
     wait_for(lambda: consumer._fetcher._completed_fetches, "the reply")
     assert consumer.poll(0)
     assert consumer._fetcher.in_flight_fetches() != mended
+
+
+def test_a_poll_that_runs_out_does_not_hold_its_callers_records(reading):
+    consumer, mended = reading
+
+    def poll_beside_records():
+        records = stream.readings(1, range(1))
+        assert not consumer.poll(20)
+        return weakref.ref(records)
+
+    gc.disable()
+    try:
+        assert (poll_beside_records()() is None) == mended
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("cut", [1, 3, 4, 5, 11, 1000])
